@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpuvet VERSION 0.1.0 LANGUAGES CXX)
+
+option(GPUVET_TESTS "Build the unit tests and the simulated driver" OFF)
+option(GPUVET_SANITIZE "Build with ASan and UBSan" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_SKIP_RPATH ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+find_library(PUGIXML_ARCHIVE libpugixml.a REQUIRED)
+find_package(Threads REQUIRED)
+
+# Designated initialisers leave members at their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+if(GPUVET_SANITIZE)
+  add_compile_options(-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  add_compile_options(-O2 -ffunction-sections -fdata-sections -fstack-protector-strong)
+  add_compile_definitions(NDEBUG)
+  # A static libstdc++ keeps the binary portable, and each worker small and quick to start.
+  add_link_options(-static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
+endif()
+
+# One library for each folder of src/, with the folders that it may use.
+function(gpuvet_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC src)
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+gpuvet_folder(base Threads::Threads)
+gpuvet_folder(model base)
+gpuvet_folder(worker model)
+gpuvet_folder(sources worker ${PUGIXML_ARCHIVE} ${CMAKE_DL_LIBS})
+gpuvet_folder(checks model)
+gpuvet_folder(exporter model)
+gpuvet_folder(control worker)
+gpuvet_folder(render model)
+gpuvet_folder(cli sources checks exporter control render)
+set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS GPUVET_VERSION="${PROJECT_VERSION}")
+
+add_executable(gpuvet src/cli/main.cpp)
+target_link_libraries(gpuvet PRIVATE cli)
+install(TARGETS gpuvet)
+
+if(GPUVET_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace gpuvet {
+
+using namespace std::chrono_literals;
+
+using Time = std::chrono::steady_clock::time_point;
+using Duration = std::chrono::steady_clock::duration;
+
+inline Time Now() { return std::chrono::steady_clock::now(); }
+inline int64_t ToMs(Duration span) { return std::chrono::ceil<std::chrono::milliseconds>(span).count(); }
+inline Duration FromMs(int64_t ms) { return std::chrono::milliseconds(ms); }
+
+int64_t UnixTimeMs();
+// The same in every process of one boot, and not moved by setting the date.
+int64_t SinceBootMs();
+// The wait until `deadline` as poll() takes it: never negative.
+int PollTimeoutMs(Time deadline);
+void SleepFor(Duration span);
+
+std::string FormatSpan(Duration span);   // "250 ms", "1.5 s", "3 min"
+std::string FormatUtc(int64_t unix_ms);  // "2026-01-31 12:00:00 UTC"
+
+}  // namespace gpuvet

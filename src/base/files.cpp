@@ -1,0 +1,159 @@
+#include "base/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <memory>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace gpuvet {
+namespace {
+
+Result<std::string> OpenAndRead(const std::string& path, int flags, size_t limit_bytes) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | flags));
+  if (!file) return SystemError("cannot read", path);
+  return ReadToEnd(file.get(), path, limit_bytes);
+}
+
+// A link that root made, such as /dev/stdout, is followed. Any other is replaced, so that one planted in a
+// shared folder cannot send the write elsewhere.
+bool IsWrittenInPlace(const std::string& path) {
+  struct stat link {};
+  struct stat target {};
+  if (lstat(path.c_str(), &link) != 0 || stat(path.c_str(), &target) != 0) return false;
+  if (link.st_uid != 0 && link.st_uid != geteuid()) return false;
+  const bool names_descriptor =
+      path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/");
+  return names_descriptor || S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode);
+}
+
+}  // namespace
+
+Result<std::string> ReadToEnd(int descriptor, const std::string& name, size_t limit_bytes) {
+  const auto too_large = [&] {
+    return Error{Format("{} is larger than the limit of {} MiB", name, limit_bytes / kMiB), EFBIG};
+  };
+  struct stat info {};
+  if (fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) &&
+      static_cast<size_t>(info.st_size) > limit_bytes) {
+    return too_large();
+  }
+  std::string bytes;
+  std::array<char, 16384> chunk;  // NOLINT(*-member-init): filled by read()
+  while (true) {
+    const ssize_t size = read(descriptor, chunk.data(), chunk.size());
+    if (size == 0) return bytes;
+    if (size < 0) return SystemError("cannot read", name);
+    bytes.append(chunk.data(), static_cast<size_t>(size));
+    if (bytes.size() > limit_bytes) return too_large();
+  }
+}
+
+Result<std::string> ReadInput(const std::string& path, size_t limit_bytes) {
+  if (path == "-") return ReadToEnd(STDIN_FILENO, "standard input", limit_bytes);
+  return OpenAndRead(path, 0, limit_bytes);
+}
+
+Result<std::string> ReadFile(const std::string& path, size_t limit_bytes) {
+  return OpenAndRead(path, O_NONBLOCK, limit_bytes);
+}
+
+std::string ReadAttribute(const std::string& path) { return std::string(Trim(ReadFile(path).value_or(""))); }
+
+Status WriteAll(int descriptor, std::string_view bytes, std::string_view name) {
+  while (!bytes.empty()) {
+    const ssize_t size = write(descriptor, bytes.data(), bytes.size());
+    if (size < 0) return SystemError("cannot write", name);
+    bytes.remove_prefix(static_cast<size_t>(size));
+  }
+  return Ok();
+}
+
+Status WriteFileAtomically(const std::string& path, std::string_view bytes, Audience audience) {
+  if (IsWrittenInPlace(path)) {
+    const Fd device(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY));
+    if (!device) return SystemError("cannot write", path);
+    return WriteAll(device.get(), bytes, path);
+  }
+  // The ending keeps node_exporter, which reads *.prom, away from the unfinished file.
+  const std::string draft = Format("{}.{}-{}.tmp", path, getpid(), Now().time_since_epoch().count());
+  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) return SystemError("cannot write", path);
+  struct stat old {};
+  if (audience == Audience::kEveryone) {
+    fchmod(file.get(), 0644);
+  } else if (lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode) && old.st_uid == geteuid()) {
+    fchmod(file.get(), old.st_mode & 0777U);
+  }
+  Status status = WriteAll(file.get(), bytes, path);
+  if (status && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
+    status = SystemError("cannot write", path);
+  }
+  if (!status) unlink(draft.c_str());
+  return status;
+}
+
+Status MakeFolders(const std::string& path) {
+  if (Exists(path)) return Ok();
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (mkdir(folder.c_str(), 0755) == 0) {
+      chmod(folder.c_str(), 0755);
+    } else if (const Error error = SystemError("cannot create", folder); !Exists(folder)) {
+      return error;
+    }
+  }
+  return Ok();
+}
+
+Result<std::vector<std::string>> ListFolder(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return SystemError("cannot list", path);
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string LinkName(const std::string& path) {
+  std::array<char, PATH_MAX> buffer{};
+  if (readlink(path.c_str(), buffer.data(), buffer.size() - 1) < 0) return {};
+  const std::string_view target = buffer.data();
+  return std::string(target.substr(target.rfind('/') + 1));
+}
+
+std::string CanonicalPath(const std::string& path) {
+  std::array<char, PATH_MAX> resolved{};
+  if (realpath(path.c_str(), resolved.data()) != nullptr) return resolved.data();
+  const size_t slash = path.rfind('/');
+  if (slash == 0 || path == ".") return path;
+  if (slash == std::string::npos) return CanonicalPath(".") + "/" + path;
+  const std::string parent = CanonicalPath(path.substr(0, slash));
+  return slash + 1 == path.size() ? parent : parent + path.substr(slash);
+}
+
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+Root::Root(std::string folder) : folder_(std::move(folder)) {
+  while (folder_.ends_with('/')) folder_.pop_back();
+}
+
+std::string Root::operator/(std::string_view absolute_path) const {
+  return folder_ + std::string(absolute_path);
+}
+
+}  // namespace gpuvet

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdlib>
+#include <string>
+
+namespace gpuvet {
+
+inline constexpr const char* kDefaultRunFolder = "/run/gpuvet";
+
+inline std::string EnvironmentOr(const char* variable, const char* fallback) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+inline std::string RunFolder() { return EnvironmentOr("GPUVET_RUN_DIR", kDefaultRunFolder); }
+inline std::string StateFolder() { return EnvironmentOr("GPUVET_STATE_DIR", "/var/lib/gpuvet"); }
+
+}  // namespace gpuvet

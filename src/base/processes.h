@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// This machine's own processes. Nothing here reads a process's memory, so a stuck one cannot block the
+// caller.
+namespace gpuvet {
+
+struct ProcessState {
+  uid_t real_uid = 0;
+  char state = '?';         // as ps shows it
+  int64_t start_ticks = 0;  // with the pid, this names one process for the whole boot
+  bool ended = false;       // a zombie, all of whose threads are gone
+  bool dying = false;       // killed or exiting
+};
+
+std::vector<pid_t> ListProcesses();
+// The kernel's name for it, at most 15 bytes; empty if it is gone.
+std::string ProcessName(pid_t pid);
+std::optional<ProcessState> ReadProcessState(pid_t pid);
+bool IsRunning(pid_t pid, int64_t start_ticks);
+
+// "exited with status 3", "was ended by signal 11 (Segmentation fault)".
+std::string DescribeExit(int wait_status);
+
+}  // namespace gpuvet

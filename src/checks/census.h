@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/snapshot.h"
+
+namespace gpuvet {
+
+// The GPUs on the bus that the library did not give readings for, sorted by why.
+struct Census {
+  struct OutOfReach {
+    const PciGpu* gpu;
+    std::string reason;
+  };
+  std::vector<OutOfReach> out_of_reach;    // hidden from this process, or given to a guest: no fault
+  std::vector<const PciGpu*> unaccounted;  // neither listed nor out of reach
+  // The driver as a whole is hung or crashing, and no single GPU is to blame.
+  DriverState driver = DriverState::kNotRead;
+
+  [[nodiscard]] const OutOfReach* Find(const GpuId& gpu) const;
+};
+
+Census TakeCensus(const Snapshot& snapshot);
+
+// Reasons for skipping.
+std::string WhyNoGpus(const Snapshot& snapshot, const Census& census);
+std::string WhyUnread(const Snapshot& snapshot, const Census& census, const Gpu& gpu);
+
+// Whether anything says that this node has a GPU which this process should be able to use.
+bool ShouldHaveGpus(const Snapshot& snapshot, const Census& census);
+
+}  // namespace gpuvet

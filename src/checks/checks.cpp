@@ -1,0 +1,64 @@
+#include "checks/checks.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "checks/census.h"
+#include "checks/subjects.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr std::array kNodeSubjects = {CheckDriver, CheckPresence, CheckKernelLog, CheckGpuvetItself};
+constexpr std::array kGpuSubjects = {MemoryChecks, ThermalChecks, LinkChecks, ModeChecks};
+
+void RunGpuCheck(const GpuCheck& check, const Snapshot& snapshot, const Census& census, Report& report) {
+  if (snapshot.gpus.empty()) report.skipped.push_back({std::string(check.id), WhyNoGpus(snapshot, census)});
+  for (const Gpu& gpu : snapshot.gpus) {
+    GpuCase one(check.id, snapshot, gpu, report);
+    if (gpu.ok()) {
+      check.judge(one);
+    } else {
+      one.Skip(WhyUnread(snapshot, census, gpu));
+    }
+    one.Close();
+  }
+}
+
+void ApplySelection(const Selection& selection, Report& report) {
+  const auto any_selects = [](const std::vector<std::string>& selectors, const std::string& id) {
+    return std::ranges::any_of(selectors, [&](const std::string& selector) { return Selects(selector, id); });
+  };
+  // With --only xid.79, whether the check "xid" could run still matters.
+  const auto is_wanted = [&](const std::string& id) {
+    return selection.only.empty() || any_selects(selection.only, id) ||
+           std::ranges::any_of(selection.only,
+                               [&](const std::string& selector) { return Selects(id, selector); });
+  };
+  const auto left_out = [&](const auto& entry) {
+    return !is_wanted(entry.id) || any_selects(selection.skip, entry.id);
+  };
+  std::erase_if(report.findings, left_out);
+  std::erase_if(report.skipped, left_out);
+  std::erase_if(report.passed, left_out);
+  std::erase_if(report.acknowledged, left_out);
+  for (const std::string& id : selection.skip) report.skipped.push_back({id, "left out with --skip"});
+}
+
+}  // namespace
+
+Report RunChecks(const Snapshot& snapshot, const Selection& selection) {
+  Report report;
+  const Census census = TakeCensus(snapshot);
+  for (const auto subject : kNodeSubjects) subject(snapshot, census, report);
+  for (const auto subject : kGpuSubjects) {
+    for (const GpuCheck& check : subject()) RunGpuCheck(check, snapshot, census, report);
+  }
+  ApplySelection(selection, report);
+  std::ranges::stable_sort(report.findings, std::greater(), [](const Finding& finding) {
+    return std::tuple(finding.severity, finding.action);
+  });
+  return report;
+}
+
+}  // namespace gpuvet

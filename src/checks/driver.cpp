@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "base/format.h"
+#include "checks/subjects.h"
+
+namespace gpuvet {
+namespace {
+
+// The finding that the driver's state calls for; empty if it calls for none.
+std::string_view FaultOf(const Snapshot& snapshot, const Census& census) {
+  const bool expected = ShouldHaveGpus(snapshot, census);
+  const auto bound = [](const PciGpu* gpu) { return gpu->kernel_driver == "nvidia"; };
+  const bool module_runs =
+      !snapshot.node.module_version.empty() || std::ranges::any_of(census.unaccounted, bound);
+  switch (census.driver) {
+    case DriverState::kNoLibrary:
+      return !expected ? "" : module_runs ? "driver.no-library" : "driver.not-loaded";
+    case DriverState::kNotLoaded: return expected ? "driver.not-loaded" : "";
+    case DriverState::kFailed: return expected || census.out_of_reach.empty() ? "driver.error" : "";
+    case DriverState::kMismatch: return "driver.mismatch";
+    case DriverState::kHung: return "driver.hung";
+    case DriverState::kCrashed: return "driver.crashed";
+    default: return "";
+  }
+}
+
+Finding Describe(std::string_view id, const Snapshot& snapshot, const Census& census) {
+  const Driver& driver = snapshot.driver;
+  const bool about_a_call = census.driver == DriverState::kHung || census.driver == DriverState::kCrashed;
+  std::string call = driver.call;
+  std::vector<Evidence> evidence;
+  if (!driver.call.empty())
+    evidence.push_back({snapshot.origin, Format("{}: {}", driver.call, driver.detail)});
+  for (const Gpu& gpu : snapshot.gpus) {
+    if (gpu.state != GpuState::kHung && gpu.state != GpuState::kCrashed) continue;
+    evidence.push_back({snapshot.origin, Format("{}: {}: {}", gpu.id.Label(), gpu.call, gpu.detail)});
+    if (call.empty()) call = gpu.call;
+  }
+  if (!about_a_call) {
+    if (!driver.library_file.empty()) evidence.push_back({"loader", "The library is " + driver.library_file});
+    if (!snapshot.node.module_version.empty())
+      evidence.push_back({"kernel", "The module has version " + snapshot.node.module_version});
+    for (const PciGpu* gpu : census.unaccounted) {
+      if (gpu->kernel_driver == "nvidia") continue;
+      const std::string owner = gpu->kernel_driver.empty() ? "no driver" : gpu->kernel_driver;
+      evidence.push_back({"PCI bus", Format("The GPU at {} is bound to {}", gpu->pci.KernelForm(), owner)});
+    }
+  }
+  Finding finding = MakeFinding(id, std::nullopt, about_a_call ? call : "");
+  finding.evidence = std::move(evidence);
+  // Jobs may still run without the library, but an expected count cannot be vouched for.
+  if (snapshot.settings.expect.gpus.value_or(0) > 0) finding.severity = Severity::kFail;
+  return finding;
+}
+
+}  // namespace
+
+void CheckDriver(const Snapshot& snapshot, const Census& census, Report& report) {
+  const std::string_view fault = FaultOf(snapshot, census);
+  const bool works = census.driver == DriverState::kOk && !snapshot.gpus.empty();
+  for (const CatalogueEntry& entry : Catalogue()) {
+    if (!Selects("driver", entry.id)) continue;
+    if (entry.id == fault) {
+      report.findings.push_back(Describe(fault, snapshot, census));
+    } else if (works) {
+      report.passed.push_back({std::string(entry.id)});
+    } else {
+      report.skipped.push_back({std::string(entry.id), WhyNoGpus(snapshot, census)});
+    }
+  }
+}
+
+}  // namespace gpuvet

@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include "checks/subjects.h"
+#include "model/kernel_event.h"
+#include "model/logged_findings.h"
+
+namespace gpuvet {
+namespace {
+
+// The driver prints its plain "fallen off the bus" line just after the Xid 79.
+constexpr int64_t kRecordsOfOneEvent = 20;
+
+bool IsSuperseded(const LoggedFault& fault, const std::vector<LoggedFault>& faults) {
+  return std::ranges::any_of(faults, [&](const LoggedFault& other) {
+    if (other.pci != fault.pci) return false;
+    if (fault.id == kOffBusId)
+      return other.id == "xid.79" && other.position + kRecordsOfOneEvent >= fault.position;
+    // Each Xid 154 replaces the one before, and one that says "None" is the driver's word that it is over.
+    return fault.id == "xid.154" && other.id == fault.id && other.position > fault.position;
+  });
+}
+
+// One finding for each code and device, as grave as the gravest of its variants.
+void Add(Finding finding, int64_t count, std::vector<Finding>& findings) {
+  const auto same = std::ranges::find_if(findings, [&](const Finding& other) {
+    return other.id == finding.id && other.gpu == finding.gpu && other.nvswitch == finding.nvswitch;
+  });
+  if (same == findings.end()) {
+    if (count > 1) finding.count = count;
+    return findings.push_back(std::move(finding));
+  }
+  count += same->count.value_or(1);
+  if (finding.severity > same->severity) std::swap(finding, *same);
+  same->evidence.push_back(finding.evidence.front());
+  same->count = count;
+}
+
+}  // namespace
+
+void CheckKernelLog(const Snapshot& snapshot, const Census& census, Report& report) {
+  std::vector<LoggedFault> faults = snapshot.faults;
+  std::ranges::stable_sort(faults, {}, &LoggedFault::position);
+  std::vector<Finding> findings;
+  for (const LoggedFault& fault : faults) {
+    if (IsSuperseded(fault, faults)) continue;
+    if (!fault.open()) {
+      report.acknowledged.push_back(fault);
+      continue;
+    }
+    Finding finding = MakeLoggedFinding(fault, snapshot.GpuAt(fault.pci));
+    finding.evidence.push_back(
+        {snapshot.kernel_log ? snapshot.kernel_log->source : "remembered", fault.text, fault.position});
+    Add(std::move(finding), fault.count, findings);
+  }
+
+  const bool has_gpus = !snapshot.gpus.empty() || !census.unaccounted.empty() || !faults.empty();
+  for (const std::string_view id : {std::string_view("xid"), std::string_view("sxid"), kOffBusId}) {
+    if (!has_gpus) {
+      report.skipped.push_back({std::string(id), WhyNoGpus(snapshot, census)});
+    } else if (!snapshot.kernel_log) {
+      report.skipped.push_back({std::string(id), snapshot.kernel_log.missing().Explain()});
+    } else if (std::ranges::none_of(findings,
+                                    [&](const Finding& finding) { return Selects(id, finding.id); })) {
+      report.passed.push_back({std::string(id)});
+    }
+  }
+  report.findings.insert(report.findings.end(), findings.begin(), findings.end());
+}
+
+}  // namespace gpuvet

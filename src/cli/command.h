@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace gpuvet {
+
+inline constexpr int kExitOk = 0;
+inline constexpr int kExitFindings = 1;
+inline constexpr int kExitUsage = 2;
+inline constexpr int kExitUnknown = 3;
+inline constexpr int kExitOwnFailure = 125;  // of a command that otherwise exits as the one that it ran
+
+// An option, described without the parser's header, which costs 12 s a file.
+struct Option {
+  struct Whole {
+    std::optional<int64_t>* value;
+    int64_t lowest;
+    int64_t highest;
+  };
+  struct Seconds {
+    double* value;
+  };
+  // A list may be repeated, and split by commas. Of anything else the last one counts.
+  using Target = std::variant<bool*, std::string*, std::vector<std::string>*, Whole, Seconds>;
+
+  std::string names;  // "-a,--address", or a bare word for a positional argument
+  std::string value_name;
+  std::string help;
+  Target target;
+};
+
+struct CommonOptions {
+  bool json = false;
+  double timeout_s = 30;
+  std::string from;
+  std::string root;
+  std::string config;
+  std::optional<int64_t> gpus;
+  std::vector<std::string> command;  // what follows "--", for a command that runs another
+};
+
+class Command {
+ public:
+  struct Help {
+    const char* name;
+    const char* summary;
+    const char* examples;
+    bool runs_another = false;
+  };
+
+  Command() = default;
+  Command(const Command&) = delete;
+  Command& operator=(const Command&) = delete;
+  virtual ~Command() = default;
+
+  [[nodiscard]] virtual Help help() const = 0;
+  // Its own options, bound to its members.
+  virtual std::vector<Option> Options() = 0;
+  virtual int Run(const CommonOptions& common) = 0;
+};
+
+std::unique_ptr<Command> MakeStatusCommand();
+std::unique_ptr<Command> MakeCheckCommand();
+std::unique_ptr<Command> MakeServeCommand();
+std::unique_ptr<Command> MakeSnapshotCommand();
+std::unique_ptr<Command> MakeAckCommand();
+std::unique_ptr<Command> MakeReleaseCommand();
+
+// Parses the arguments, without the program's name, and runs the command that they name.
+int RunCommandLine(std::vector<std::string> arguments);
+
+}  // namespace gpuvet

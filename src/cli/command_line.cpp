@@ -1,0 +1,142 @@
+#include <CLI/CLI.hpp>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr double kShortestSeconds = 0.05;
+constexpr double kLongestSeconds = 86'400;
+
+std::vector<Option> OptionsOf(CommonOptions& common) {
+  return {
+      {"--json", "", "Print JSON", &common.json},
+      {"--timeout", "SECONDS", "The deadline of one whole collection (default 30)",
+       Option::Seconds{&common.timeout_s}},
+      {"--from", "FILE", "Take the node from a snapshot or saved nvidia-smi output", &common.from},
+      {"--root", "DIR", "Read /proc, /sys, /dev and /etc under DIR", &common.root},
+      {"--config", "FILE", "The config file (default /etc/gpuvet/config.toml)", &common.config},
+      {"--gpus", "N", "How many GPUs the node should have", Option::Whole{&common.gpus, 0, 1024}},
+  };
+}
+
+// Stores the text of an option's value, or says what is wrong with it.
+struct Store {
+  const std::string& text;
+
+  std::string operator()(bool* /*flag*/) const { return {}; }
+  std::string operator()(std::string* value) const {
+    *value = text;
+    return text.empty() ? "must not be empty" : "";
+  }
+  std::string operator()(std::vector<std::string>* values) const {
+    const size_t before = values->size();
+    for (const std::string_view part : Split(text, ',')) {
+      if (!Trim(part).empty()) values->emplace_back(Trim(part));
+    }
+    return values->size() == before ? "must not be empty" : "";
+  }
+  std::string operator()(const Option::Whole& whole) const {
+    *whole.value = ParseInt(text);
+    const bool fits = *whole.value >= whole.lowest && *whole.value <= whole.highest;
+    return fits ? ""
+                : Format("takes a whole number from {} to {}, not '{}'", whole.lowest, whole.highest, text);
+  }
+  std::string operator()(const Option::Seconds& seconds) const {
+    *seconds.value = ParseDouble(text.ends_with('s') ? text.substr(0, text.size() - 1) : text).value_or(0);
+    const bool fits = *seconds.value >= kShortestSeconds && *seconds.value <= kLongestSeconds;
+    return fits ? ""
+                : Format("takes seconds from {} to {}, not '{}'", kShortestSeconds, kLongestSeconds, text);
+  }
+};
+
+void Declare(CLI::App& app, const Option& option, const std::string& group) {
+  CLI::Option* declared = nullptr;
+  if (bool* const* flag = std::get_if<bool*>(&option.target)) {
+    declared = app.add_flag(option.names, **flag, option.help);
+  } else {
+    const auto store_each = [option](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        const std::string problem = std::visit(Store{text}, option.target);
+        if (!problem.empty())
+          throw CLI::ValidationError(Format("{} {}", Split(option.names, ',').back(), problem));
+      }
+      return true;
+    };
+    declared =
+        app.add_option(option.names, store_each, option.help)->type_name(option.value_name)->take_all();
+    if (!option.names.starts_with('-')) declared->expected(0, -1)->allow_extra_args();
+  }
+  declared->group(group);
+}
+
+// For arguments that nothing took.
+std::string DescribeLeftover(const CLI::App& app, const std::string& argument) {
+  std::vector<std::string> known;
+  if (app.get_parent() == nullptr && !argument.starts_with('-')) {
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+    return Format("there is no command '{}'{}", argument, Suggest(argument, known));
+  }
+  if (!argument.starts_with('-')) return Format("{} does not take '{}'", app.get_name(), argument);
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  return Format("{} has no option {}{}", app.get_name(), argument,
+                Suggest(argument.substr(0, argument.find('=')), known));
+}
+
+}  // namespace
+
+int RunCommandLine(std::vector<std::string> arguments) {
+  const std::array commands = {MakeStatusCommand(),   MakeCheckCommand(), MakeServeCommand(),
+                               MakeSnapshotCommand(), MakeAckCommand(),   MakeReleaseCommand()};
+  CommonOptions common;
+  if (const auto dashes = std::find(arguments.begin(), arguments.end(), "--"); dashes != arguments.end()) {
+    common.command.assign(dashes + 1, arguments.end());
+    arguments.erase(dashes, arguments.end());
+  }
+
+  CLI::App app("Watches and diagnoses Linux GPU nodes. It never hangs, never lies and never stays.",
+               "gpuvet");
+  app.set_version_flag("-v,--version", "gpuvet " GPUVET_VERSION);
+  app.require_subcommand(0, 1)->allow_extras()->footer(
+      "gpuvet COMMAND --help gives a command's options and examples.");
+  app.get_formatter()->column_width(28);
+  for (const Option& option : OptionsOf(common)) Declare(app, option, "Common options");
+  for (const auto& command : commands) {
+    const Command::Help help = command->help();
+    CLI::App& parser = *app.add_subcommand(help.name, help.summary);
+    parser.group("Commands")->footer(Format("Examples:\n{}", help.examples));
+    for (const Option& option : command->Options()) Declare(parser, option, "Options");
+    for (const Option& option : OptionsOf(common))
+      Declare(parser, option, help.runs_another ? "" : "Common options");
+  }
+
+  try {
+    std::reverse(arguments.begin(), arguments.end());
+    app.parse(arguments);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return Fail(kExitUsage, {error.what()});
+  }
+  if (!app.remaining().empty()) return Fail(kExitUsage, {DescribeLeftover(app, app.remaining().front())});
+  for (const auto& command : commands) {
+    const CLI::App& parser = *app.get_subcommand(command->help().name);
+    if (!parser.parsed()) continue;
+    if (!parser.remaining().empty()) {
+      const char* hint = command->help().runs_another ? " (put -- before the command to run)" : "";
+      return Fail(kExitUsage, {DescribeLeftover(parser, parser.remaining().front()) + hint});
+    }
+    if (!common.command.empty() && !command->help().runs_another)
+      return Fail(kExitUsage, {parser.get_name() + " takes nothing after --"});
+    return command->Run(common);
+  }
+  std::cerr << app.help();
+  return kExitUsage;
+}
+
+}  // namespace gpuvet

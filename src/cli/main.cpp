@@ -1,0 +1,48 @@
+#include <fcntl.h>
+
+#include <csignal>
+#include <exception>
+
+#include "base/format.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "sources/host/host_worker.h"
+#include "sources/nvml/nvml_worker.h"
+#include "worker/worker.h"
+
+namespace gpuvet {
+namespace {
+
+int RunAsWorker(int argc, char** argv) {
+  Result<ParentLink> link = ParentLink::Adopt(argc, argv);
+  if (!link) return Fail(kExitUsage, link.error());
+  &link->kind() == &kNvmlWorker ? nvml::RunWorker(*link) : host::RunWorker(*link);
+  _exit(kExitOk);  // a vendor's exit handlers could hang too
+}
+
+// Schedulers and daemons start programs in odd states.
+void SetUpProcess() {
+  // A closed standard descriptor would be given to the next socket or file, and then get our output.
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(standard, F_GETFD) < 0) open("/", O_RDONLY);
+  }
+  signal(SIGCHLD, SIG_DFL);
+  // A handler, unlike ignoring, is not passed on to the programs that we run.
+  signal(SIGPIPE, [](int /*unused*/) {});
+  signal(SIGXFSZ, [](int /*unused*/) {});
+}
+
+}  // namespace
+}  // namespace gpuvet
+
+int main(int argc, char** argv) {
+  using namespace gpuvet;
+  try {
+    if (argc < 1) return kExitUsage;
+    if (std::string_view(argv[0]) == kWorkerProgramName) return RunAsWorker(argc, argv);
+    SetUpProcess();
+    return RunCommandLine({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    return Fail(kExitUnknown, {Format("internal error: {}", error.what())});
+  }
+}

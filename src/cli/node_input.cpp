@@ -1,0 +1,64 @@
+#include "cli/node_input.h"
+
+#include <cerrno>
+
+#include "base/stop.h"
+#include "sources/saved/saved_file.h"
+
+namespace gpuvet {
+namespace {
+
+Result<Settings> LoadSettings(const CommonOptions& common, Settings settings) {
+  const bool named = !common.config.empty();
+  if (named || common.from.empty()) {
+    const std::string path = named ? common.config : Root(common.root) / "/etc/gpuvet/config.toml";
+    const Result<std::string> text = named ? ReadInput(path, kMiB) : ReadFile(path);
+    if (!text && (named || text.error().system_code != ENOENT)) return text.error();
+    const Result<Settings> parsed = ParseSettings(text.value_or(""), path);
+    if (!parsed) return parsed.error();
+    settings = *parsed;
+  }
+  if (common.gpus) settings.expect.gpus = common.gpus;
+  return settings;
+}
+
+}  // namespace
+
+Duration FromSeconds(double seconds) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
+
+Result<CollectOptions> PrepareCollection(const CommonOptions& common, nvml::Extras extras) {
+  if (!common.root.empty() && !Exists(common.root + "/."))
+    return SystemError("cannot use --root", common.root);
+  const Result<Settings> settings = LoadSettings(common, {});
+  if (!settings) return settings.error();
+  CatchStopSignals();
+  return CollectOptions{.root = Root(common.root),
+                        .timeout = FromSeconds(common.timeout_s),
+                        .extras = extras,
+                        .settings = *settings};
+}
+
+Result<Snapshot> ReadSavedNode(const CommonOptions& common) {
+  const Result<std::string> bytes = ReadInput(common.from, saved::kLargestFile);
+  if (!bytes) return bytes.error();
+  Result<Snapshot> snapshot =
+      saved::ReadSavedNode(*bytes, common.from == "-" ? "standard input" : common.from);
+  if (!snapshot) return snapshot;
+  const Result<Settings> settings = LoadSettings(common, snapshot->settings);
+  if (!settings) return settings.error();
+  snapshot->settings = *settings;
+  return snapshot;
+}
+
+Result<Snapshot> ReadNodeOnce(const CommonOptions& common, nvml::Extras extras) {
+  if (!common.from.empty()) return ReadSavedNode(common);
+  const Result<CollectOptions> options = PrepareCollection(common, extras);
+  if (!options) return options.error();
+  std::optional<Snapshot> snapshot = Collector(*options).Next();
+  DieIfStopRequested();
+  return std::move(snapshot).value();
+}
+
+}  // namespace gpuvet

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace gpuvet {
+
+// A line on standard error.
+void Say(std::string_view message);
+// Says the error, and returns `exit_status`.
+int Fail(int exit_status, const Error& error);
+// Writes a result to standard output, or atomically to `file` if that is set. Returns an exit status.
+int Emit(std::string_view text, const std::string& file = {});
+// For output without an end. Empty to go on; else the exit status, which is 0 if the reader has had enough.
+std::optional<int> EmitPart(std::string_view text);
+
+}  // namespace gpuvet

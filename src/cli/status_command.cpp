@@ -1,0 +1,79 @@
+#include "base/text.h"
+#include "checks/checks.h"
+#include "cli/node_input.h"
+#include "cli/output.h"
+#include "render/json.h"
+#include "render/status_text.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr nvml::Extras kWithProcesses{.processes = true};
+
+// Drawn over the last frame, which does not flicker as clearing would. Long lines are cut, not wrapped.
+std::string Redraw(std::string_view frame, const Terminal& terminal) {
+  std::vector<std::string_view> lines = Split(frame, '\n');
+  // The findings at the bottom matter most, so what does not fit is taken from the middle.
+  if (const size_t room = std::max<size_t>(terminal.rows, 8) - 1; terminal.rows > 0 && lines.size() > room) {
+    const auto cut = lines.erase(lines.begin() + static_cast<std::ptrdiff_t>(room * 2 / 3),
+                                 lines.end() - static_cast<std::ptrdiff_t>(room - room * 2 / 3 - 1));
+    lines.insert(cut, "...");
+  }
+  std::string screen = "\x1b[?7l\x1b[H";
+  for (const std::string_view line : lines) screen.append("\x1b[2K").append(line).append("\n");
+  return screen + "\x1b[J\x1b[?7h";
+}
+
+class StatusCommand : public Command {
+ public:
+  [[nodiscard]] Help help() const override {
+    return {"status", "Show the GPUs, their processes and the node's findings",
+            "  gpuvet status\n"
+            "  gpuvet status --watch -n 5\n"
+            "  gpuvet status --watch --json >> gpus.jsonl"};
+  }
+
+  std::vector<Option> Options() override {
+    return {
+        {"--watch", "", "Keep showing it; with --json, one line for each sample", &watch_},
+        {"-n,--interval", "SECONDS", "The time between samples (default 1)", Option::Seconds{&interval_s_}}};
+  }
+
+  int Run(const CommonOptions& common) override {
+    if (watch_) return Watch(common);
+    const Result<Snapshot> snapshot = ReadNodeOnce(common, kWithProcesses);
+    if (!snapshot) return Fail(kExitUsage, snapshot.error());
+    return Emit(Frame(*snapshot, common.json));
+  }
+
+ private:
+  [[nodiscard]] std::string Frame(const Snapshot& snapshot, bool json) const {
+    const Report report = RunChecks(snapshot);
+    if (json) return StatusAsJson(snapshot, report, watch_);
+    const Terminal terminal = Terminal::OfStandardOutput();
+    const std::string frame = RenderStatus(snapshot, report, terminal);
+    return !watch_ ? frame : terminal.interactive ? Redraw(frame, terminal) : frame + "\n";
+  }
+
+  [[nodiscard]] int Watch(const CommonOptions& common) const {
+    if (!common.from.empty())
+      return Fail(kExitUsage, {"--watch needs the live node, and --from gives a saved one"});
+    Result<CollectOptions> options = PrepareCollection(common, kWithProcesses);
+    if (!options) return Fail(kExitUsage, options.error());
+    options->interval = FromSeconds(interval_s_);
+    Collector collector(*options);
+    while (const auto snapshot = collector.Next()) {
+      if (const auto exit_status = EmitPart(Frame(*snapshot, common.json))) return *exit_status;
+    }
+    return kExitOk;
+  }
+
+  bool watch_ = false;
+  double interval_s_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeStatusCommand() { return std::make_unique<StatusCommand>(); }
+
+}  // namespace gpuvet

@@ -1,0 +1,142 @@
+#include "control/release.h"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/folders.h"
+#include "base/format.h"
+#include "base/processes.h"
+#include "base/text.h"
+#include "worker/release_lock.h"
+#include "worker/worker_name.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr Duration kKillAfter = 500ms;
+constexpr Duration kGiveUpAfter = 2s;
+
+struct Holder {
+  pid_t pid;
+  int64_t start_ticks;
+};
+
+// A release in a moved run folder binds only the commands that use that folder.
+bool ObeysOurFolder(pid_t pid, const ProcessState& process) {
+  const std::string folder = CanonicalPath(RunFolder());
+  if (folder == CanonicalPath(kDefaultRunFolder)) return true;
+  // The command line of a process that is blocked in the kernel can block its reader.
+  if (process.state == 'D') return true;
+  const std::string command_line = ReadFile(Format("/proc/{}/cmdline", pid)).value_or("");
+  return command_line.empty() || Split(command_line, '\0').back() == folder;
+}
+
+// One pass is enough. A worker takes its name first, looks for a release second and opens the driver third,
+// so one that this pass misses will see the lock.
+std::vector<Holder> FindHolders() {
+  std::vector<Holder> holders;
+  for (const pid_t pid : ListProcesses()) {
+    const auto name = WorkerName::Parse(ProcessName(pid));
+    if (!name || !name->kind->holds_driver) continue;
+    const auto process = ReadProcessState(pid);
+    if (process && !process->ended && ObeysOurFolder(pid, *process))
+      holders.push_back({pid, process->start_ticks});
+  }
+  return holders;
+}
+
+void SignalAndWait(std::vector<Holder>& holders, int signal_number, Time until) {
+  for (const Holder& holder : holders) kill(holder.pid, signal_number);
+  while (true) {
+    std::erase_if(holders, [](const Holder& holder) { return !IsRunning(holder.pid, holder.start_ticks); });
+    if (holders.empty() || Now() >= until) return;
+    SleepFor(2ms);
+  }
+}
+
+Status EvictWorkers() {
+  const Time start = Now();
+  std::vector<Holder> holders = FindHolders();
+  SignalAndWait(holders, SIGTERM, start + kKillAfter);
+  SignalAndWait(holders, SIGKILL, start + kGiveUpAfter);
+  if (holders.empty()) return Ok();
+  std::vector<std::string> names;
+  for (const Holder& holder : holders) {
+    const ProcessState process = ReadProcessState(holder.pid).value_or(ProcessState());
+    names.push_back(Format("pid {} (user {}, state {})", holder.pid, process.real_uid, process.state));
+  }
+  return Error{Format("the driver is still held by {} that could not be killed: {}",
+                      Count(std::ssize(holders), "gpuvet worker"), Join(names, ", "))};
+}
+
+[[noreturn]] void BecomeCommand(const std::vector<std::string>& command, Fd gate,
+                                const sigset_t& signal_mask) {
+  char go = 0;
+  if (read(gate.get(), &go, 1) != 1) _exit(125);
+  sigprocmask(SIG_SETMASK, &signal_mask, nullptr);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const Error error = SystemError("gpuvet: cannot run", command[0]);
+  (void)WriteAll(STDERR_FILENO, error.message + "\n", "standard error");
+  _exit(error.system_code == ENOENT ? 127 : 126);
+}
+
+int AwaitCommand(pid_t child, const sigset_t& watched) {
+  while (true) {
+    int status = 0;
+    if (waitpid(child, &status, WNOHANG) == child) {
+      return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    }
+    siginfo_t info{};
+    const int number = sigwaitinfo(&watched, &info);
+    // What the terminal sent has reached the command already.
+    if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) kill(child, number);
+  }
+}
+
+}  // namespace
+
+Result<int> RunReleased(const std::vector<std::string>& command) {
+  Result<ReleaseLock> lock = ReleaseLock::Take();
+  if (!lock) {
+    const bool denied = lock.error().system_code == EACCES || lock.error().system_code == EPERM;
+    return denied ? lock.error().Within("only root or the owner of the run folder may release")
+                  : lock.error();
+  }
+  if (const Status evicted = EvictWorkers(); !evicted) return evicted.error();
+
+  sigset_t watched;
+  sigset_t original;
+  sigemptyset(&watched);
+  for (const int number : {SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGHUP}) sigaddset(&watched, number);
+  sigprocmask(SIG_BLOCK, &watched, &original);
+
+  // The command waits at a gate until its pid is on record, so that it never runs unprotected.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot start the command");
+  Fd gate(ends[0]);
+  Fd opener(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) return SystemError("cannot start the command");
+  if (child == 0) {
+    opener.Close();
+    BecomeCommand(command, std::move(gate), original);
+  }
+  Status started = lock->ExtendTo(child);
+  if (started) started = WriteAll(opener.get(), "!", "to the command");
+  opener.Close();
+  const int status = AwaitCommand(child, watched);
+  if (!started) return started.error();
+  return status;
+}
+
+}  // namespace gpuvet

@@ -1,0 +1,36 @@
+#include "exporter/exposition.h"
+
+#include "base/encoding.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace gpuvet {
+namespace {
+
+// Invalid UTF-8 in one value makes Prometheus drop the whole scrape, and people read scrapes in terminals.
+std::string Escaped(std::string_view text) { return ReplaceAll(Printable(text), "\\", "\\\\"); }
+
+}  // namespace
+
+Labels& Labels::Add(std::string_view name, std::string_view value) {
+  text_.append(text_.empty() ? "" : ",")
+      .append(name)
+      .append("=\"")
+      .append(ReplaceAll(Escaped(value), "\"", "\\\""))
+      .append("\"");
+  return *this;
+}
+
+void Exposition::Family(std::string_view name, std::string_view type, std::string_view help) {
+  name_ = name;
+  heading_ = Format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, Escaped(help), type);
+}
+
+void Exposition::Sample(const Labels& labels, std::string_view value) {
+  text_.append(heading_).append(name_);
+  heading_.clear();
+  if (!labels.text().empty()) text_.append("{").append(labels.text()).append("}");
+  text_.append(" ").append(value).append("\n");
+}
+
+}  // namespace gpuvet

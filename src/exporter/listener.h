@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace gpuvet {
+
+// Takes HOST:PORT, [IPV6]:PORT, or :PORT for all addresses.
+Result<Fd> Listen(const std::string& address);
+// Where a socket listens, with the port that the kernel chose for port 0.
+std::string AddressOf(const Fd& listener);
+
+}  // namespace gpuvet

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/pci_address.h"
+
+namespace gpuvet {
+
+struct Acknowledgement {
+  int64_t position = 0;  // it covers the log up to here
+  int64_t at_unix_ms = 0;
+  std::string by;
+  std::string note;
+
+  bool operator==(const Acknowledgement&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("position", self.position);
+    visit("at_unix_ms", self.at_unix_ms);
+    visit("by", self.by);
+    visit("note", self.note);
+  }
+};
+
+// All occurrences of one fault that the kernel logged for one device in one boot.
+struct LoggedFault {
+  std::string id;       // of its finding
+  std::string variant;  // see KernelEvent
+  PciAddress pci;
+  std::string uuid;
+  std::string boot_id;
+  int64_t position = 0;  // of the latest occurrence: the kernel's sequence number
+  std::string text;      // likewise
+  int64_t count = 0;
+  std::optional<Acknowledgement> acknowledged;
+
+  [[nodiscard]] bool open() const { return !acknowledged || acknowledged->position < position; }
+  [[nodiscard]] bool SameFault(const LoggedFault& other) const {
+    return id == other.id && variant == other.variant && pci == other.pci && boot_id == other.boot_id;
+  }
+
+  bool operator==(const LoggedFault&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("id", self.id);
+    visit("variant", self.variant);
+    visit("pci_bus_id", self.pci);
+    visit("uuid", self.uuid);
+    visit("boot_id", self.boot_id);
+    visit("position", self.position);
+    visit("text", self.text);
+    visit("count", self.count);
+    visit("acknowledged", self.acknowledged);
+  }
+};
+
+// One fault as a pass over the log saw it.
+struct Sighting {
+  LoggedFault latest;
+  std::vector<int64_t> positions;
+
+  static void Describe(auto& self, auto& visit) {
+    visit("latest", self.latest);
+    visit("positions", self.positions);
+  }
+};
+
+// Both of these can be repeated, and done in any order, without counting a line twice or losing an
+// acknowledgement. That is what lets several commands share one state file.
+void RecordSightings(std::vector<LoggedFault>& faults, const std::vector<Sighting>& sightings);
+void MergeFaults(std::vector<LoggedFault>& faults, const std::vector<LoggedFault>& others);
+
+}  // namespace gpuvet

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/faults.h"
+#include "model/gpu.h"
+
+namespace gpuvet {
+
+enum class Severity { kInfo, kWarn, kFail };
+constexpr auto NamesOf(Severity /*unused*/) { return Names("info", "warn", "fail"); }
+
+enum class Action { kNone, kFixJob, kFixNode, kResetGpu, kReboot, kRepairHardware };
+constexpr auto NamesOf(Action /*unused*/) {
+  return Names("none", "fix-job", "fix-node", "reset-gpu", "reboot", "repair-hardware");
+}
+
+enum class Confidence { kCertain, kLikely, kPossible };
+constexpr auto NamesOf(Confidence /*unused*/) { return Names("certain", "likely", "possible"); }
+
+enum class Verdict { kOk, kWarn, kFail, kUnknown };
+constexpr auto NamesOf(Verdict /*unused*/) { return Names("ok", "warn", "fail", "unknown"); }
+
+struct Evidence {
+  std::string source;
+  std::string text;
+  std::optional<int64_t> line;
+
+  bool operator==(const Evidence&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("source", self.source);
+    visit("line", self.line);
+    visit("text", self.text);
+  }
+};
+
+struct Finding {
+  std::string id;
+  Severity severity = Severity::kInfo;
+  Action action = Action::kNone;
+  Confidence confidence = Confidence::kCertain;
+  std::string title;
+  std::string cause;
+  std::vector<std::string> fix;
+  std::optional<GpuId> gpu;
+  std::optional<PciAddress> nvswitch;
+  std::vector<Evidence> evidence;
+  std::optional<int64_t> count;  // of a logged fault that occurred more than once
+
+  bool operator==(const Finding&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("id", self.id);
+    visit("severity", self.severity);
+    visit("action", self.action);
+    visit("confidence", self.confidence);
+    visit("title", self.title);
+    visit("cause", self.cause);
+    visit("fix", self.fix);
+    visit("gpu", self.gpu);
+    visit("nvswitch", self.nvswitch);
+    visit("evidence", self.evidence);
+    visit("count", self.count);
+  }
+};
+
+// A check that could not run, for the node or for one GPU.
+struct Skipped {
+  std::string id;
+  std::string reason;
+  std::optional<GpuId> gpu;
+
+  bool operator==(const Skipped&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("id", self.id);
+    visit("reason", self.reason);
+    visit("gpu", self.gpu);
+  }
+};
+
+struct Passed {
+  std::string id;
+  std::optional<GpuId> gpu;
+
+  bool operator==(const Passed&) const = default;
+};
+
+struct Report {
+  std::vector<Finding> findings;  // worst first
+  std::vector<Skipped> skipped;
+  std::vector<Passed> passed;
+  std::vector<LoggedFault> acknowledged;
+
+  [[nodiscard]] Verdict verdict() const {
+    if (findings.empty()) return passed.empty() ? Verdict::kUnknown : Verdict::kOk;
+    if (findings.front().severity == Severity::kFail) return Verdict::kFail;
+    return findings.front().severity == Severity::kWarn ? Verdict::kWarn : Verdict::kOk;
+  }
+  bool operator==(const Report&) const = default;
+};
+
+}  // namespace gpuvet

@@ -1,0 +1,39 @@
+#include "model/gpu.h"
+
+#include "base/format.h"
+
+namespace gpuvet {
+
+bool GpuId::SameGpu(const GpuId& other) const {
+  if (pci && other.pci) return pci == other.pci;
+  if (!uuid.empty() && !other.uuid.empty()) return uuid == other.uuid;
+  return index && index == other.index;
+}
+
+void GpuId::FillFrom(const GpuId& other) {
+  // Another card in the same slot takes nothing from the one before it.
+  if (!uuid.empty() && !other.uuid.empty() && uuid != other.uuid) return;
+  if (!index) index = other.index;
+  if (uuid.empty()) uuid = other.uuid;
+  if (!pci) pci = other.pci;
+  if (name.empty()) name = other.name;
+}
+
+std::string GpuId::Label() const {
+  if (index && pci) return Format("GPU {} ({})", *index, pci->KernelForm());
+  if (index) return Format("GPU {}", *index);
+  return "GPU " + (pci ? pci->KernelForm() : uuid);
+}
+
+const CounterDelta* Gpu::DeltaOf(Field field) const {
+  for (const CounterDelta& delta : deltas) {
+    if (delta.field == field.info().key) return &delta;
+  }
+  return nullptr;
+}
+
+void Gpu::Withdraw(GpuState new_state, std::string new_call, std::string new_detail) {
+  *this = {.id = id, .state = new_state, .call = std::move(new_call), .detail = std::move(new_detail)};
+}
+
+}  // namespace gpuvet

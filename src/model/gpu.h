@@ -1,0 +1,109 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/fields.h"
+#include "model/pci_address.h"
+
+namespace gpuvet {
+
+// What is known of which GPU is meant. A GPU that hangs at its first call has only an index, and one that the
+// driver does not list has only an address.
+struct GpuId {
+  std::optional<int64_t> index;
+  std::string uuid;
+  std::optional<PciAddress> pci;
+  std::string name;
+
+  [[nodiscard]] bool SameGpu(const GpuId& other) const;
+  // Takes from `other` what is not known here.
+  void FillFrom(const GpuId& other);
+  [[nodiscard]] std::string Label() const;  // "GPU 3 (0000:86:00.0)"
+
+  bool operator==(const GpuId&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("index", self.index);
+    visit("uuid", self.uuid);
+    visit("pci_bus_id", self.pci);
+    visit("name", self.name);
+  }
+};
+
+enum class GpuState {
+  kNotRead,  // its turn has not come: the driver is away, or the deadline passed first
+  kOk,
+  kHung,
+  kCrashed,
+  kLost,
+  kFailed,  // it answers, with errors only
+  kSlow,    // it answers, but not within the deadline
+  kDenied,
+  kVanished,  // the driver listed it earlier in this run, and no longer does
+  kStale,
+};
+constexpr auto NamesOf(GpuState /*unused*/) {
+  return Names("not-read", "ok", "hung", "crashed", "lost", "failed", "slow", "denied", "vanished", "stale");
+}
+
+struct GpuProcess {
+  int64_t pid = 0;
+  std::string name;
+  std::string user;
+  std::optional<int64_t> memory_mib;
+
+  bool operator==(const GpuProcess&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("pid", self.pid);
+    visit("name", self.name);
+    visit("user", self.user);
+    visit("memory_mib", self.memory_mib);
+  }
+};
+
+// How far a counter has moved lately. Its total alone says nothing about now.
+struct CounterDelta {
+  std::string field;
+  int64_t increase = 0;
+  int64_t interval_ms = 0;
+
+  bool operator==(const CounterDelta&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("field", self.field);
+    visit("increase", self.increase);
+    visit("interval_ms", self.interval_ms);
+  }
+};
+
+struct Gpu {
+  GpuId id;
+  GpuState state = GpuState::kNotRead;
+  std::string call;    // the call that put it in that state
+  std::string detail;  // and what the call did
+  int64_t age_ms = 0;  // of its readings, at the time of the snapshot
+  Readings readings;
+  Section<std::vector<GpuProcess>> processes;
+  std::vector<CounterDelta> deltas;
+
+  Reading& operator[](Field field) { return readings[field]; }
+  const Reading& operator[](Field field) const { return readings[field]; }
+  [[nodiscard]] bool ok() const { return state == GpuState::kOk; }
+  [[nodiscard]] const CounterDelta* DeltaOf(Field field) const;
+  // Enters a state without readings: nothing read before may outlive it.
+  void Withdraw(GpuState new_state, std::string new_call = {}, std::string new_detail = {});
+
+  bool operator==(const Gpu&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    GpuId::Describe(self.id, visit);
+    visit("state", self.state);
+    visit("call", self.call);
+    visit("detail", self.detail);
+    visit("age_ms", self.age_ms);
+    visit("readings", self.readings);
+    visit("processes", self.processes);
+    visit("deltas", self.deltas);
+  }
+};
+
+}  // namespace gpuvet

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <type_traits>
+
+#include "base/format.h"
+#include "model/fields.h"
+#include "model/pci_address.h"
+
+// Any described struct to and from JSON. A heavy header: include it in source files only.
+namespace gpuvet {
+
+using Json = nlohmann::ordered_json;
+
+// Refuses quickly what is nested deeper or holds more than any file of ours.
+Result<Json> ParseJson(std::string_view text);
+// With a final newline. Invalid UTF-8 is replaced.
+std::string DumpJson(const Json& json, int indent = 2);
+// Checks the keys "format" and "version" with which each stored file begins.
+Status CheckFormat(const Json& json, std::string_view format, int newest_version);
+
+// Empty text and unset optionals are left out. A missing section `key` becomes `key_missing`.
+class JsonWriter {
+ public:
+  explicit JsonWriter(Json& object) : object_(object) {}
+
+  template <class T>
+  static Json Encode(const T& value) {
+    if constexpr (std::is_enum_v<T>) {
+      return NameOf(value);
+    } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+      return value;
+    } else {
+      Json object = Json::object();
+      JsonWriter writer(object);
+      T::Describe(value, writer);
+      return object;
+    }
+  }
+  static Json Encode(const PciAddress& address) { return address.NvmlForm(); }
+  template <class T>
+  static Json Encode(const std::vector<T>& values) {
+    Json array = Json::array();
+    for (const T& value : values) array.push_back(Encode(value));
+    return array;
+  }
+
+  template <class T>
+  void operator()(const std::string& key, const T& value) {
+    object_[key] = Encode(value);
+  }
+  void operator()(const std::string& key, const std::string& text) {
+    if (!text.empty()) object_[key] = text;
+  }
+  template <class T>
+  void operator()(const std::string& key, const std::optional<T>& value) {
+    if (value) object_[key] = Encode(*value);
+  }
+  template <class T>
+  void operator()(const std::string& key, const Section<T>& section) {
+    if (section) {
+      object_[key] = Encode(*section);
+    } else if (section.missing() != Missing()) {
+      object_[key + "_missing"] = Encode(section.missing());
+    }
+  }
+  void operator()(const std::string& key, const Readings& readings);
+
+ private:
+  Json& object_;
+};
+
+// A key that is absent leaves the member as it is, and an unknown key is passed over, so files of earlier and
+// later releases both open. A value of the wrong type is an error that names its path.
+class JsonReader {
+ public:
+  template <class T>
+  static Status Read(const Json& json, T& value) {
+    std::string error;
+    JsonReader(json, "", error).Decode(value);
+    return error.empty() ? Ok() : Error{error};
+  }
+
+  template <class T>
+  void operator()(const std::string& key, T& value) {
+    if (auto member = Member(key)) member->Decode(value);
+  }
+  template <class T>
+  void operator()(const std::string& key, std::optional<T>& value) {
+    if (auto member = Member(key)) member->Decode(value.emplace());
+  }
+  template <class T>
+  void operator()(const std::string& key, Section<T>& section) {
+    std::optional<T> value;
+    Missing missing;
+    (*this)(key, value);
+    (*this)(key + "_missing", missing);
+    section = value ? Section<T>(std::move(*value)) : Section<T>(missing);
+  }
+  void operator()(const std::string& key, Readings& readings);
+
+ private:
+  JsonReader(const Json& json, std::string path, std::string& error)
+      : json_(json), path_(std::move(path)), error_(error) {}
+
+  std::optional<JsonReader> Member(const std::string& key);
+  bool Expect(bool holds, std::string_view expected);
+  void Decode(bool& value);
+  void Decode(int64_t& value);
+  void Decode(std::string& value);
+  void Decode(PciAddress& value);
+  Reading DecodeValue(FieldType type);
+  Reading DecodeMissing();
+
+  template <class T>
+  void Decode(std::vector<T>& values) {
+    if (!Expect(json_.is_array(), "a list")) return;
+    for (size_t i = 0; i < json_.size() && error_.empty(); ++i) {
+      if (!Expect(i < kMostOf<T>, Format("a list of at most {}", kMostOf<T>))) return;
+      JsonReader(json_[i], Format("{}[{}]", path_, i), error_).Decode(values.emplace_back());
+    }
+  }
+  template <class T>
+  void Decode(T& value) {
+    if constexpr (std::is_enum_v<T>) {
+      const auto named = json_.is_string() ? EnumNamed<T>(json_.get_ref<const std::string&>()) : std::nullopt;
+      if (Expect(named.has_value(), "a word that this version knows")) value = *named;
+    } else if (Expect(json_.is_object(), "an object")) {
+      T::Describe(value, *this);
+    }
+  }
+
+  // A list of "{}" must not grow into gigabytes of structs.
+  template <class T>
+  static constexpr size_t kMostOf = size_t{16} * 1024 * 1024 / sizeof(T);
+
+  const Json& json_;
+  std::string path_;
+  std::string& error_;
+};
+
+}  // namespace gpuvet

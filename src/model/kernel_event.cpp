@@ -1,0 +1,110 @@
+#include "model/kernel_event.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "base/text.h"
+#include "model/xid_table.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr int64_t kHighestCode = 99'999;
+constexpr size_t kLongestPrefixPart = 120;
+
+// The last such word counts, since a process name of the user's choice stands before the driver's own text.
+std::string FatalityOf(std::string_view body) {
+  const std::string lower = Lower(body);
+  const size_t at = lower.rfind("fatal");
+  if (at == std::string::npos) return {};
+  const std::string_view before = std::string_view(lower).substr(0, at);
+  return before.ends_with("non") || before.ends_with("non-") || before.ends_with("non ") ? "non-fatal"
+                                                                                         : "fatal";
+}
+
+// The words in brackets differ between drivers, and the number does not.
+std::string NewRecoveryAction(std::string_view body) {
+  const size_t at = body.rfind(" to 0x");
+  if (at == std::string_view::npos) return {};
+  body.remove_prefix(at + 4);
+  const auto number = ParseInt(TakeUntil(body, ' '), 16);
+  return number ? std::to_string(*number) : "";
+}
+
+bool IsClockTime(std::string_view text) {
+  for (size_t i = 1; i + 1 < text.size(); ++i) {
+    if (text[i] == ':' && IsDigit(text[i - 1]) && IsDigit(text[i + 1])) return true;
+  }
+  return false;
+}
+
+bool StripBrackets(std::string_view& line) {
+  const size_t end = line.find(']');
+  if (!line.starts_with('[') || end > kLongestPrefixPart) return false;
+  if (std::none_of(line.begin(), line.begin() + end, IsDigit)) return false;
+  line.remove_prefix(end + 1);
+  return true;
+}
+
+bool StripSyslogHead(std::string_view& line) {
+  constexpr std::string_view kTag = "kernel:";
+  const size_t at = line.substr(0, kLongestPrefixPart).find(kTag);
+  if (at == std::string_view::npos) return false;
+  const std::string_view head = line.substr(0, at);
+  if (head.find_first_of("'\"[=(") != std::string_view::npos) return false;
+  if (!IsClockTime(head) && Words(head).size() > 1) return false;
+  line.remove_prefix(at + kTag.size());
+  return true;
+}
+
+bool StripWord(std::string_view& line) {
+  for (const std::string_view word :
+       {":", "kern", "warning", "warn", "error", "err", "crit", "alert", "emerg", "notice", "info"}) {
+    if (Consume(line, word)) return true;
+  }
+  std::string_view rest = line;
+  const std::string_view word = TakeUntil(rest, ' ');
+  const bool iso_time = word.size() >= 19 && word[4] == '-' && word[10] == 'T' && IsClockTime(word);
+  const bool priority = word.starts_with('<') && word.size() > 2 && IsDigit(word[1]) && Contains(word, ">");
+  const bool host = word.ends_with(':') && rest.starts_with("kern:");
+  if (!iso_time && !priority && !host) return false;
+  line = priority ? After(line, ">") : rest;
+  return true;
+}
+
+}  // namespace
+
+std::optional<KernelEvent> ParseXidMessage(std::string_view message) {
+  if (message.starts_with("nvidia-nvswitch")) message = After(message, ": ");
+  const bool is_switch = Consume(message, "SXid (");
+  if (!is_switch && !Consume(message, "NVRM: Xid (")) return std::nullopt;
+
+  std::string_view device = TakeUntil(message, ')');
+  Consume(device, "PCI:");
+  const auto pci = PciAddress::Parse(TakeUntil(device, ' '));  // a MIG instance may follow
+  if (!pci || !Consume(message, ":")) return std::nullopt;
+  message = Trim(message);
+  const auto code = ParseInt(message.substr(0, message.find_first_of(", ")));
+  if (!code || *code < 0 || *code > kHighestCode) return std::nullopt;
+
+  KernelEvent event{.id = Format("{}.{}", is_switch ? "sxid" : "xid", *code), .pci = *pci};
+  if (is_switch || LookUpXid(*code).kind == XidClass::kNvlink) {
+    event.variant = FatalityOf(message);
+  } else if (LookUpXid(*code).kind == XidClass::kInMessage) {
+    event.variant = NewRecoveryAction(message);
+  }
+  return event;
+}
+
+std::string_view StripLogPrefix(std::string_view line) {
+  do {
+    line = Trim(line);
+  } while (!line.starts_with("NVRM") && (StripBrackets(line) || StripSyslogHead(line) || StripWord(line)));
+  return line;
+}
+
+std::optional<int64_t> CodeOf(std::string_view id, std::string_view family) {
+  return Consume(id, family) && Consume(id, ".") ? ParseInt(id) : std::nullopt;
+}
+
+}  // namespace gpuvet

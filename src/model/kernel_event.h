@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/pci_address.h"
+
+namespace gpuvet {
+
+inline constexpr std::string_view kOffBusId = "gpu.off-bus";
+
+// A fault that NVIDIA's kernel modules logged.
+struct KernelEvent {
+  std::string id;  // "xid.79", "sxid.12028" or kOffBusId
+  // What decides the action where the code alone does not: "fatal", "non-fatal", or the number of the new
+  // recovery action in an Xid 154.
+  std::string variant;
+  PciAddress pci;
+};
+
+// Takes a message that begins with "NVRM: Xid (" or "nvidia-nvswitchN: SXid (".
+std::optional<KernelEvent> ParseXidMessage(std::string_view message);
+
+// Removes the time, level and host that dmesg, syslog and the journal put before a kernel message, and
+// nothing else. Users can get text of their own into other messages, such as a file name in a segfault
+// report, so an Xid counts only where the message begins with it.
+std::string_view StripLogPrefix(std::string_view line);
+
+// The number in "xid.79", if `id` is of that family.
+std::optional<int64_t> CodeOf(std::string_view id, std::string_view family);
+
+}  // namespace gpuvet

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+
+namespace gpuvet {
+
+// What the site expects of a node. Snapshots carry it, so that a saved node is judged as it was live.
+struct Expectations {
+  std::optional<int64_t> gpus;
+  std::optional<int64_t> pcie_width;
+  std::optional<int64_t> nvlinks;
+
+  bool operator==(const Expectations&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("gpus", self.gpus);
+    visit("pcie_width", self.pcie_width);
+    visit("nvlinks", self.nvlinks);
+  }
+};
+
+struct Thresholds {
+  // Where these are not set, the GPU's own limits apply.
+  std::optional<int64_t> temperature_warn_c;
+  std::optional<int64_t> temperature_fail_c;
+  std::optional<int64_t> memory_temperature_warn_c;
+  // A Gen 6 x16 link at the bit error rate that PCIe allows replays about once a second.
+  int64_t pcie_replays_per_minute = 60;
+  int64_t nvlink_errors_per_minute = 100;
+  // DCGM's limit: one short of the 64 that a GPU can retire.
+  int64_t retired_pages = 63;
+  int64_t fabric_startup_seconds = 300;
+
+  bool operator==(const Thresholds&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("temperature_warn_c", self.temperature_warn_c);
+    visit("temperature_fail_c", self.temperature_fail_c);
+    visit("memory_temperature_warn_c", self.memory_temperature_warn_c);
+    visit("pcie_replays_per_minute", self.pcie_replays_per_minute);
+    visit("nvlink_errors_per_minute", self.nvlink_errors_per_minute);
+    visit("retired_pages", self.retired_pages);
+    visit("fabric_startup_seconds", self.fabric_startup_seconds);
+  }
+};
+
+// The config file has these tables and keys.
+struct Settings {
+  Expectations expect;
+  Thresholds thresholds;
+
+  bool operator==(const Settings&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("expect", self.expect);
+    visit("thresholds", self.thresholds);
+  }
+};
+
+// Errors begin with `file_name` and the line.
+Result<Settings> ParseSettings(std::string_view bytes, const std::string& file_name);
+
+}  // namespace gpuvet

@@ -1,0 +1,48 @@
+#include "model/snapshot.h"
+
+#include "base/format.h"
+
+namespace gpuvet {
+
+GpuId Snapshot::GpuAt(const PciAddress& address) const {
+  for (const Gpu& gpu : gpus) {
+    if (address.SameDevice(gpu.id.pci)) return gpu.id;
+  }
+  GpuId id{.pci = address};
+  if (pci) {
+    for (const PciGpu& gpu : pci->gpus) {
+      if (address.SameDevice(gpu.pci)) id.FillFrom({.uuid = gpu.uuid, .name = gpu.name});
+    }
+  }
+  for (const LoggedFault& fault : faults) {
+    if (address.SameDevice(fault.pci)) id.FillFrom({.uuid = fault.uuid});
+  }
+  return id;
+}
+
+std::vector<SourceHealth> Snapshot::Sources() const {
+  const bool works = driver.state == DriverState::kOk;
+  const std::string trouble =
+      Format("{}{}{}", NameOf(driver.state), driver.detail.empty() ? "" : ": ", driver.detail);
+  std::vector<SourceHealth> sources = {{"nvml", works, works ? "driver " + driver.version : trouble}};
+  const auto add = [&](std::string_view name, const auto& section) {
+    if (section.attempted())
+      sources.push_back({name, static_cast<bool>(section), section ? "" : section.missing().Explain()});
+  };
+  add("kernel_log", kernel_log);
+  add("pci", pci);
+  return sources;
+}
+
+void Snapshot::WithdrawStale(Duration elapsed, Duration max_age) {
+  for (Gpu& gpu : gpus) {
+    if (gpu.ok() && FromMs(gpu.age_ms) + elapsed >= max_age) gpu.Withdraw(GpuState::kStale);
+  }
+}
+
+void Snapshot::MarkReleased() {
+  driver = {.state = DriverState::kReleased};
+  for (Gpu& gpu : gpus) gpu.Withdraw(GpuState::kNotRead);
+}
+
+}  // namespace gpuvet

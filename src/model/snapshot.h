@@ -1,0 +1,180 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "model/faults.h"
+#include "model/gpu.h"
+#include "model/settings.h"
+
+namespace gpuvet {
+
+enum class DriverState {
+  kNotRead,
+  kOk,
+  kReleased,
+  kNoLibrary,
+  kNotLoaded,
+  kMismatch,
+  kDenied,
+  kHung,
+  kCrashed,
+  kFailed
+};
+constexpr auto NamesOf(DriverState /*unused*/) {
+  return Names("not-read", "ok", "released", "no-library", "not-loaded", "mismatch", "denied", "hung",
+               "crashed", "failed");
+}
+
+struct Driver {
+  DriverState state = DriverState::kNotRead;
+  std::string call;    // the call that put it in that state
+  std::string detail;  // and what the call did
+  std::string version;
+  std::string nvml_version;
+  std::string cuda_version;
+  std::string library_file;
+
+  bool operator==(const Driver&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("state", self.state);
+    visit("call", self.call);
+    visit("detail", self.detail);
+    visit("version", self.version);
+    visit("nvml_version", self.nvml_version);
+    visit("cuda_version", self.cuda_version);
+    visit("library_file", self.library_file);
+  }
+};
+
+// Whether this process could open a GPU's device file.
+enum class DeviceAccess { kUnknown, kAllowed, kDenied, kNoFile };
+constexpr auto NamesOf(DeviceAccess /*unused*/) { return Names("unknown", "allowed", "denied", "no-file"); }
+
+struct PciGpu {
+  PciAddress pci;
+  std::string device_id;
+  bool display_class = false;  // a VGA controller rather than a 3D controller
+  std::string kernel_driver;
+  // The rest is looked up only for a GPU that the library did not name.
+  std::string uuid;
+  std::string name;
+  bool excluded = false;  // by the module's ExcludedGpus parameter
+  DeviceAccess access = DeviceAccess::kUnknown;
+
+  bool operator==(const PciGpu&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("pci_bus_id", self.pci);
+    visit("device_id", self.device_id);
+    visit("display_class", self.display_class);
+    visit("kernel_driver", self.kernel_driver);
+    visit("uuid", self.uuid);
+    visit("name", self.name);
+    visit("excluded", self.excluded);
+    visit("access", self.access);
+  }
+};
+
+struct PciBus {
+  std::vector<PciGpu> gpus;
+  int64_t nvswitches = 0;
+  // How much of the node this process is allowed to see.
+  bool confined = false;            // in a container, or in a scheduler's job
+  bool has_device_files = false;    // /dev has nvidiactl or any nvidiaN
+  int64_t usable_device_files = 0;  // of the nvidiaN
+
+  bool operator==(const PciBus&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("gpus", self.gpus);
+    visit("nvswitches", self.nvswitches);
+    visit("confined", self.confined);
+    visit("has_device_files", self.has_device_files);
+    visit("usable_device_files", self.usable_device_files);
+  }
+};
+
+struct KernelLog {
+  std::string source;
+
+  bool operator==(const KernelLog&) const = default;
+  static void Describe(auto& self, auto& visit) { visit("source", self.source); }
+};
+
+// A gpuvet worker that the kernel could not kill.
+struct StuckWorker {
+  int64_t pid = 0;
+  std::string call;
+  std::optional<GpuId> gpu;
+
+  bool operator==(const StuckWorker&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("pid", self.pid);
+    visit("call", self.call);
+    visit("gpu", self.gpu);
+  }
+};
+
+struct Node {
+  std::string hostname;
+  std::string boot_id;
+  std::optional<int64_t> uptime_s;
+  std::string module_version;  // of the loaded nvidia kernel module
+
+  bool operator==(const Node&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("hostname", self.hostname);
+    visit("boot_id", self.boot_id);
+    visit("uptime_s", self.uptime_s);
+    visit("module_version", self.module_version);
+  }
+};
+
+struct SourceHealth {
+  std::string_view name;
+  bool up = false;
+  std::string detail;
+};
+
+// All that is known of one node at one time. Sources fill it, and checks read nothing else.
+struct Snapshot {
+  std::string origin;  // of the GPUs' readings: "NVML", or the name of a file
+  std::optional<int64_t> taken_at_unix_ms;
+  Node node;
+  Settings settings;
+  Driver driver;
+  std::vector<Gpu> gpus;
+  Section<PciBus> pci;
+  Section<KernelLog> kernel_log;
+  std::vector<LoggedFault> faults;  // of this boot: from the log, and from the state file
+  std::string not_remembered;       // why the state folder could not be used, if so
+  std::string damaged_state_file;   // where one was set aside
+  std::vector<StuckWorker> stuck_workers;
+
+  // The best name that the snapshot has for the GPU at an address.
+  [[nodiscard]] GpuId GpuAt(const PciAddress& address) const;
+  // Each source that was tried.
+  [[nodiscard]] std::vector<SourceHealth> Sources() const;
+  // Withdraws the readings that are older than `max_age`, `elapsed` after the snapshot was taken.
+  void WithdrawStale(Duration elapsed, Duration max_age);
+  void MarkReleased();
+
+  bool operator==(const Snapshot&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("origin", self.origin);
+    visit("taken_at_unix_ms", self.taken_at_unix_ms);
+    visit("node", self.node);
+    visit("settings", self.settings);
+    visit("driver", self.driver);
+    visit("gpus", self.gpus);
+    visit("pci", self.pci);
+    visit("kernel_log", self.kernel_log);
+    visit("faults", self.faults);
+    visit("not_remembered", self.not_remembered);
+    visit("damaged_state_file", self.damaged_state_file);
+    visit("stuck_workers", self.stuck_workers);
+  }
+};
+
+}  // namespace gpuvet

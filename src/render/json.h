@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "model/finding.h"
+#include "model/snapshot.h"
+
+namespace gpuvet {
+
+std::string ReportAsJson(const Report& report);
+// For anyone who can reach the exporter's port: without the text of evidence, which names users' processes.
+std::string PublicReportAsJson(const Report& report);
+// The report's keys and the snapshot's, in one object.
+std::string StatusAsJson(const Snapshot& snapshot, const Report& report, bool on_one_line);
+std::string AcknowledgedAsJson(const std::vector<LoggedFault>& faults);
+// The catalogue, and the class of each Xid and SXid.
+std::string CatalogueAsJson();
+
+}  // namespace gpuvet

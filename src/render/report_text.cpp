@@ -1,0 +1,163 @@
+#include "render/report_text.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/clock.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "model/catalogue.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr size_t kIndent = 6;
+
+using Group = std::span<const Finding>;
+
+// Neighbours that say the same of different GPUs are shown once.
+std::vector<Group> GroupsOf(Group findings, bool same_fix_only) {
+  std::vector<Group> groups;
+  while (!findings.empty()) {
+    const Finding& first = findings.front();
+    const auto other = std::ranges::find_if(findings.subspan(1), [&](const Finding& next) {
+      return !first.gpu || !next.gpu || next.id != first.id || next.title != first.title ||
+             next.severity != first.severity || (same_fix_only && next.fix != first.fix);
+    });
+    groups.emplace_back(findings.begin(), other);
+    findings = {other, findings.end()};
+  }
+  return groups;
+}
+
+std::string NameGpus(const std::vector<GpuId>& gpus) {
+  if (gpus.size() == 1) return gpus[0].Label();
+  std::vector<std::string> names;
+  for (const GpuId& gpu : gpus)
+    names.push_back(gpu.index ? std::to_string(*gpu.index) : gpu.pci ? gpu.pci->KernelForm() : gpu.uuid);
+  return "GPUs " + Join(names, ", ");
+}
+
+std::string Headline(Group group, const Terminal& terminal) {
+  static constexpr auto kLabels = Names("INFO", "WARN", "FAIL");
+  const Finding& first = group.front();
+  std::vector<GpuId> gpus;
+  for (const Finding& finding : group) {
+    if (finding.gpu) gpus.push_back(*finding.gpu);
+  }
+  const std::string subject = !gpus.empty()    ? NameGpus(gpus) + ": "
+                              : first.nvswitch ? "NVSwitch " + first.nvswitch->KernelForm() + ": "
+                                               : "";
+  const std::string repeats = group.size() == 1 && first.count ? Format(" ({} times)", *first.count) : "";
+  return Format("{}  {}  {}\n",
+                terminal.Paint(InkOf(first.severity), kLabels.at(static_cast<size_t>(first.severity))),
+                terminal.Paint(Ink::kBold, subject + first.title + repeats),
+                terminal.Paint(Ink::kDim, "[" + first.id + "]"));
+}
+
+std::string Details(Group group, const Terminal& terminal) {
+  const Finding& first = group.front();
+  const std::string indent(kIndent, ' ');
+  std::string text = terminal.Paragraph(kIndent, first.cause);
+  std::vector<Evidence> shown;
+  for (const Finding& finding : group) {
+    for (const Evidence& evidence : finding.evidence) {
+      if (std::ranges::count(shown, evidence) > 0) continue;
+      shown.push_back(evidence);
+      text += Format("{}{} {}\n", indent, terminal.Paint(Ink::kDim, "| " + evidence.source + ":"),
+                     terminal.Paint(Ink::kPlain, evidence.text));
+    }
+  }
+  const std::string doubt =
+      first.confidence == Confidence::kCertain ? "" : Format(" (diagnosis: {})", NameOf(first.confidence));
+  text += indent + terminal.Paint(Ink::kBold, Format("Action: {}", NameOf(first.action))) + doubt + "\n";
+  for (const std::string& step : first.fix) {
+    // A command stays on one line, to be copied.
+    text += step.starts_with("$ ") ? indent + "  " + terminal.Paint(Ink::kGreen, step) + "\n"
+                                   : terminal.Paragraph(kIndent + 2, step);
+  }
+  return text;
+}
+
+std::string SkippedChecks(const Report& report, const Terminal& terminal) {
+  struct Cause {
+    std::string reason;
+    std::vector<std::string> ids;
+    std::vector<GpuId> gpus;
+  };
+  std::vector<Cause> causes;
+  for (const Skipped& skipped : report.skipped) {
+    auto cause = std::ranges::find(causes, skipped.reason, &Cause::reason);
+    if (cause == causes.end()) cause = causes.insert(cause, {skipped.reason});
+    if (std::ranges::count(cause->ids, skipped.id) == 0) cause->ids.push_back(skipped.id);
+    if (skipped.gpu && std::ranges::count(cause->gpus, *skipped.gpu) == 0)
+      cause->gpus.push_back(*skipped.gpu);
+  }
+  std::string text;
+  for (const Cause& cause : causes) {
+    const std::string what =
+        cause.ids.size() > 12 ? Count(std::ssize(cause.ids), "check") : Join(cause.ids, ", ");
+    const std::string where = cause.gpus.empty() ? "" : " on " + NameGpus(cause.gpus);
+    std::string lines = terminal.Paragraph(kIndent, Format("{}{}: {}", what, where, cause.reason));
+    text += lines.replace(0, 4, terminal.Paint(Ink::kDim, "SKIP"));
+  }
+  return text;
+}
+
+std::string AcknowledgedFaults(const Report& report, const Terminal& terminal) {
+  std::string text;
+  for (const LoggedFault& fault : report.acknowledged) {
+    const Acknowledgement& ack = *fault.acknowledged;
+    std::string lines = terminal.Paragraph(
+        kIndent, Format("{} on {}: by {} at {}{}{}", fault.id, fault.pci.KernelForm(), ack.by,
+                        FormatUtc(ack.at_unix_ms), ack.note.empty() ? "" : ": ", ack.note));
+    text += lines.replace(0, 3, terminal.Paint(Ink::kDim, "ACK"));
+  }
+  return text;
+}
+
+std::string Summary(const Report& report, const Terminal& terminal) {
+  static constexpr auto kLabels = Names("OK", "WARN", "FAIL", "UNKNOWN");
+  const Verdict verdict = report.verdict();
+  std::vector<std::string> parts;
+  if (verdict == Verdict::kUnknown) parts.emplace_back("nothing could be judged");
+  for (const auto& [severity, noun] :
+       {std::pair{Severity::kFail, "failure"}, {Severity::kWarn, "warning"}, {Severity::kInfo, "note"}}) {
+    if (const auto count = std::ranges::count(report.findings, severity, &Finding::severity))
+      parts.push_back(Count(count, noun));
+  }
+  parts.push_back(Count(std::ssize(report.passed), "check") + " passed");
+  parts.push_back(Format("{} skipped", report.skipped.size()));
+  return Format("{}: {}\n", terminal.Paint(InkOf(verdict), kLabels.at(static_cast<size_t>(verdict))),
+                Join(parts, ", "));
+}
+
+}  // namespace
+
+std::string RenderReport(const Report& report, const Terminal& terminal) {
+  std::string text;
+  for (const Group group : GroupsOf(report.findings, true))
+    text += Headline(group, terminal) + Details(group, terminal) + "\n";
+  const std::string rest = AcknowledgedFaults(report, terminal) + SkippedChecks(report, terminal);
+  return text + rest + (rest.empty() ? "" : "\n") + Summary(report, terminal);
+}
+
+std::string RenderReportBriefly(const Report& report, const Terminal& terminal) {
+  std::string text;
+  for (const Group group : GroupsOf(report.findings, false)) text += Headline(group, terminal);
+  if (report.verdict() == Verdict::kUnknown) text += SkippedChecks(report, terminal);
+  text += Summary(report, terminal);
+  if (!report.findings.empty())
+    text += terminal.Paint(Ink::kDim, "gpuvet check gives the evidence and the fixes.") + "\n";
+  return text;
+}
+
+std::string RenderCatalogue(const Terminal& terminal) {
+  Table table({"ID", "AT WORST", "ACTION", "FINDING"});
+  for (const CatalogueEntry& entry : Catalogue()) {
+    table.Add({entry.id, {NameOf(entry.severity), InkOf(entry.severity)}, NameOf(entry.action), entry.title});
+  }
+  return table.Render(terminal);
+}
+
+}  // namespace gpuvet

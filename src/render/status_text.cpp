@@ -1,0 +1,91 @@
+#include "render/status_text.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/encoding.h"
+#include "base/format.h"
+#include "base/text.h"
+#include "model/gpu_summary.h"
+#include "render/report_text.h"
+
+namespace gpuvet {
+namespace {
+
+constexpr size_t kBarWidth = 8;
+constexpr size_t kWidthForBars = 100;
+constexpr size_t kMostProcessRows = 24;
+
+std::string Bar(std::optional<double> share) {
+  if (!share) return {};
+  const auto filled = static_cast<size_t>(std::lround(*share * kBarWidth));
+  return "[" + std::string(filled, '#') + std::string(kBarWidth - filled, '.') + "]";
+}
+
+std::string GpuTable(const Snapshot& snapshot, const Report& report, const Terminal& terminal) {
+  Table table({">GPU", "NAME", "ADDRESS", "HEALTH", ">TEMP", ">POWER", ">UTIL", ">MEMORY", ""});
+  for (const Gpu& gpu : snapshot.gpus) {
+    const GpuSummary row(gpu, report);
+    const std::string bar = terminal.columns >= kWidthForBars ? Bar(row.memory_share) : "";
+    table.Add({{row.index},
+               {Shorten(Printable(row.name), 28)},
+               {row.address},
+               {row.health, InkOf(row.verdict)},
+               {row.temperature},
+               {row.power},
+               {row.utilization},
+               {row.memory},
+               {Trim(bar + " " + row.notes), Ink::kDim}});
+  }
+  return table.Render(terminal);
+}
+
+std::string ProcessTable(const Snapshot& snapshot, const Terminal& terminal) {
+  std::vector<std::pair<const Gpu*, const GpuProcess*>> rows;
+  bool all_known = true;
+  for (const Gpu& gpu : snapshot.gpus) {
+    all_known = all_known && gpu.processes;
+    if (!gpu.processes) continue;
+    for (const GpuProcess& process : *gpu.processes) rows.emplace_back(&gpu, &process);
+  }
+  if (rows.empty()) return all_known ? "No processes.\n" : "No processes that could be listed.\n";
+  const size_t hidden = rows.size() > kMostProcessRows ? rows.size() - kMostProcessRows : 0;
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second->memory_mib; });
+  rows.resize(rows.size() - hidden);
+  std::ranges::stable_sort(rows, {}, [](const auto& row) { return row.first; });
+
+  Table table({">GPU", ">PID", "USER", ">MEMORY", "PROGRAM"});
+  const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : Printable(text); };
+  for (const auto& [gpu, process] : rows) {
+    table.Add({{gpu->id.index ? std::to_string(*gpu->id.index) : "-"},
+               {std::to_string(process->pid)},
+               {Shorten(or_dash(process->user), 16)},
+               {process->memory_mib ? Format("{} MiB", *process->memory_mib) : "-"},
+               {Shorten(or_dash(process->name), std::max<size_t>(terminal.columns, 60) - 40)}});
+  }
+  return table.Render(terminal) +
+         (hidden > 0 ? Format("and {} smaller ones; --json lists all\n", hidden) : "");
+}
+
+}  // namespace
+
+std::string RenderHeading(const Snapshot& snapshot, const Terminal& terminal) {
+  const Driver& driver = snapshot.driver;
+  std::vector<std::string> facts;
+  if (driver.state == DriverState::kReleased) facts.emplace_back("driver released");
+  if (!driver.version.empty()) facts.push_back("driver " + driver.version);
+  if (!driver.cuda_version.empty()) facts.push_back("CUDA " + driver.cuda_version);
+  if (!snapshot.gpus.empty()) facts.push_back(Count(std::ssize(snapshot.gpus), "GPU"));
+  if (snapshot.taken_at_unix_ms) facts.push_back(FormatUtc(*snapshot.taken_at_unix_ms));
+  const std::string& name = snapshot.node.hostname.empty() ? snapshot.origin : snapshot.node.hostname;
+  return Format("{}  {}\n\n", terminal.Paint(Ink::kBold, name), terminal.Paint(Ink::kDim, Join(facts, ", ")));
+}
+
+std::string RenderStatus(const Snapshot& snapshot, const Report& report, const Terminal& terminal) {
+  std::string text = RenderHeading(snapshot, terminal);
+  if (!snapshot.gpus.empty())
+    text += GpuTable(snapshot, report, terminal) + "\n" + ProcessTable(snapshot, terminal) + "\n";
+  return text + RenderReportBriefly(report, terminal);
+}
+
+}  // namespace gpuvet

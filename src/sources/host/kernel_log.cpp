@@ -1,0 +1,142 @@
+#include "sources/host/kernel_log.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/encoding.h"
+#include "base/format.h"
+#include "base/text.h"
+
+namespace gpuvet::host {
+namespace {
+
+constexpr size_t kLongestLine = 8192;  // the kernel's own limit for a record
+constexpr size_t kLongestEvidence = 400;
+constexpr size_t kMostDistinctFaults = 2000;
+
+std::optional<PciAddress> AddressAtStartOf(std::string_view text) {
+  text = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEF:."));
+  if (text.ends_with(':')) text.remove_suffix(1);
+  return PciAddress::Parse(text);
+}
+
+// The switch's driver follows each error with two lines of registers under the same code.
+bool IsRegisterDump(const KernelEvent& event, std::string_view message) {
+  return event.id.starts_with("sxid") && event.variant.empty() &&
+         (Contains(message, ", Severity ") || Contains(message, ", Data {"));
+}
+
+}  // namespace
+
+void LogScanner::Feed(std::string_view line) {
+  // A record is "priority,sequence,microseconds,flags;message".
+  std::string_view header = line.substr(0, line.find(';'));
+  const size_t header_size = header.size();
+  const auto priority = ParseInt(TakeUntil(header, ','));
+  const auto sequence = ParseInt(TakeUntil(header, ','));
+  const auto microseconds = ParseInt(TakeUntil(header, ','));
+  const bool is_record = priority && sequence && microseconds && header_size < line.size();
+  if (is_record) {
+    has_records_ = true;
+    position_ = *sequence;
+    line.remove_prefix(header_size + 1);
+  } else if (!has_records_) {
+    position_ = std::max<int64_t>(position_, 0) + 1;
+  }
+  if (!Contains(line, "NVRM: ") && !Contains(line, "SXid (")) return;
+  const std::string_view message = StripLogPrefix(line);
+  Interpret(message, is_record ? Format("[{}.{:06}] ", *microseconds / 1'000'000, *microseconds % 1'000'000)
+                               : std::string(line.data(), message.data()));
+}
+
+void LogScanner::Interpret(std::string_view message, std::string_view time) {
+  const std::string text = Shorten(Printable(Format("{}{}", time, message)), kLongestEvidence);
+  if (const auto event = ParseXidMessage(message)) {
+    if (!IsRegisterDump(*event, message)) Add(*event, text);
+    return;
+  }
+  if (!Consume(message, "NVRM: ")) return;
+  if (Consume(message, "GPU at PCI:")) {
+    const auto uuid = Words(After(message, ": GPU-"));
+    const auto address = AddressAtStartOf(message);
+    if (address && !uuid.empty() && uuids_.size() < kMostDistinctFaults)
+      uuids_[address->KernelForm()] = Format("GPU-{}", uuid[0]);
+    return;
+  }
+  if (Consume(message, "The NVIDIA GPU ") || Consume(message, "GPU at ") || Consume(message, "GPU ")) {
+    spoken_of_ = AddressAtStartOf(message);
+  } else if (!message.starts_with("(PCI ID") && !message.starts_with("fallen off") &&
+             !message.starts_with("installed in")) {
+    spoken_of_.reset();
+  }
+  if (spoken_of_ && Contains(message, "fallen off the bus")) {
+    Add({.id = std::string(kOffBusId), .pci = *std::exchange(spoken_of_, std::nullopt)}, text);
+  }
+}
+
+void LogScanner::Add(const KernelEvent& event, std::string text) {
+  const std::string address = event.pci.KernelForm();
+  const std::string key = Format("{} {} {}", address, event.id, event.variant);
+  if (sightings_.size() >= kMostDistinctFaults && !sightings_.contains(key)) return;
+  const auto uuid = uuids_.find(address);
+  Sighting& sighting = sightings_[key];
+  sighting.latest = {.id = event.id,
+                     .variant = event.variant,
+                     .pci = event.pci,
+                     .uuid = uuid == uuids_.end() ? "" : uuid->second,
+                     .position = position_,
+                     .text = std::move(text)};
+  sighting.positions.push_back(position_);
+}
+
+std::vector<Sighting> LogScanner::TakeSightings() {
+  std::vector<Sighting> sightings;
+  for (auto& entry : std::exchange(sightings_, {})) sightings.push_back(std::move(entry.second));
+  return sightings;
+}
+
+Status KernelLogReader::Open(const std::string& path) {
+  *this = {};
+  Fd log(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
+  struct stat info {};
+  if (!log || fstat(log.get(), &info) != 0) return SystemError("cannot read", path);
+  // Containers put /dev/null or the console here, which would read as a clean log.
+  if (S_ISCHR(info.st_mode) && info.st_rdev != makedev(1, 11))
+    return Error{path + " is not the kernel's log"};
+  plain_file_ = S_ISREG(info.st_mode);
+  log_ = std::move(log);
+  return Ok();
+}
+
+Result<std::vector<Sighting>> KernelLogReader::ReadNew(const std::string& path) {
+  if (!log_ || plain_file_) {
+    if (const Status opened = Open(path); !opened) return opened.error();
+  }
+  std::array<char, kLongestLine> chunk;  // NOLINT(*-member-init): filled by read()
+  while (true) {
+    const ssize_t size = read(log_.get(), chunk.data(), chunk.size());
+    if (size < 0 && errno == EPIPE)
+      continue;  // the log has overtaken us; the next read gets its oldest record
+    if (size == 0 || (size < 0 && errno == EAGAIN)) break;
+    if (size < 0) {
+      const Error error = SystemError("cannot read", path);
+      log_.Close();
+      return error;
+    }
+    for (std::string_view rest(chunk.data(), static_cast<size_t>(size)); !rest.empty();) {
+      const bool complete = Contains(rest, "\n");
+      unfinished_line_ += TakeUntil(rest, '\n').substr(0, kLongestLine - unfinished_line_.size());
+      if (!complete) break;
+      scanner_.Feed(unfinished_line_);
+      unfinished_line_.clear();
+    }
+  }
+  if (plain_file_) scanner_.Feed(unfinished_line_);
+  return scanner_.TakeSightings();
+}
+
+}  // namespace gpuvet::host

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "model/faults.h"
+#include "model/kernel_event.h"
+
+namespace gpuvet::host {
+
+// Finds faults in kernel messages, in the form of /dev/kmsg or of a saved log.
+class LogScanner {
+ public:
+  void Feed(std::string_view line);
+  std::vector<Sighting> TakeSightings();
+
+ private:
+  void Interpret(std::string_view message, std::string_view time);
+  void Add(const KernelEvent& event, std::string text);
+
+  int64_t position_ = -1;  // the record's sequence number, or the line's number where there are none
+  bool has_records_ = false;
+  std::optional<PciAddress> spoken_of_;  // by the first line of a message of several
+  std::map<std::string, std::string> uuids_;
+  std::map<std::string, Sighting> sightings_;
+};
+
+// Follows /dev/kmsg, which never holds the driver.
+class KernelLogReader {
+ public:
+  // What has been logged since the last call. A plain file in the log's place is read from its start each
+  // time.
+  Result<std::vector<Sighting>> ReadNew(const std::string& path);
+
+ private:
+  Status Open(const std::string& path);
+
+  Fd log_;
+  bool plain_file_ = false;
+  std::string unfinished_line_;
+  LogScanner scanner_;
+};
+
+}  // namespace gpuvet::host

@@ -1,0 +1,87 @@
+#include "sources/host/pci_bus.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/format.h"
+#include "base/text.h"
+
+namespace gpuvet::host {
+namespace {
+
+constexpr int64_t kNvidia = 0x10de;
+constexpr int64_t kVgaController = 0x0300;
+constexpr int64_t k3dController = 0x0302;
+constexpr int64_t kOtherBridge = 0x0680;
+
+// access() asks the device cgroup just as open() does.
+DeviceAccess AccessTo(const std::string& device_file) {
+  if (access(device_file.c_str(), R_OK | W_OK) == 0) return DeviceAccess::kAllowed;
+  return errno == ENOENT ? DeviceAccess::kNoFile : DeviceAccess::kDenied;
+}
+
+bool IsConfined(const Root& root) {
+  for (const char* marker :
+       {"/.dockerenv", "/run/.containerenv", "/.singularity.d", "/run/systemd/container"}) {
+    if (Exists(root / marker)) return true;
+  }
+  const std::string cgroups = ReadAttribute(root / "/proc/self/cgroup");
+  const auto in = [&](std::string_view part) { return Contains(cgroups, part); };
+  return in("/job_") || in("slurmstepd.scope/") || in("/torque/") || in("/pbs_jobs") || in("kubepods") ||
+         in("/docker/") || in("/docker-") || in("/libpod-") || in("/lxc");
+}
+
+void InspectGpu(const Root& root, PciGpu& gpu) {
+  const std::string facts =
+      ReadAttribute(root / Format("/proc/driver/nvidia/gpus/{}/information", gpu.pci.KernelForm()));
+  // A GPU that did not start has question marks for its UUID, and "Unknown" for its model.
+  if (const auto uuid = ValueOfKey(facts, "GPU UUID"); !Contains(uuid, "?")) gpu.uuid = uuid;
+  if (const auto model = ValueOfKey(facts, "Model"); model != "Unknown") gpu.name = model;
+  gpu.excluded = ValueOfKey(facts, "GPU Excluded") == "Yes" || ValueOfKey(facts, "Blacklisted") == "Yes";
+  if (const auto minor = ParseInt(ValueOfKey(facts, "Device Minor")))
+    gpu.access = AccessTo(root / Format("/dev/nvidia{}", *minor));
+}
+
+}  // namespace
+
+Section<PciBus> PciScanner::Scan(const Root& root) {
+  const std::string devices = root / "/sys/bus/pci/devices";
+  const auto names = ListFolder(devices);
+  if (!names && names.error().system_code == ENOENT)
+    return Missing{Absence::kUnsupported, "there is no " + devices};
+  if (!names) return Missing::From(names.error());
+  PciBus bus;
+  for (const std::string& name : *names) {
+    if (other_vendors_.contains(name)) continue;
+    const std::string folder = Format("{}/{}/", devices, name);
+    const auto vendor = ParseInt(ReadAttribute(folder + "vendor"), 16);
+    if (vendor && vendor != kNvidia) other_vendors_.insert(name);
+    const auto address = PciAddress::Parse(name);
+    // A virtual function is a share of a GPU, for a guest.
+    if (vendor != kNvidia || !address || !LinkName(folder + "physfn").empty()) continue;
+    const int64_t device_class = ParseInt(ReadAttribute(folder + "class"), 16).value_or(0) >> 8;
+    if (device_class == kOtherBridge) ++bus.nvswitches;
+    if (device_class != kVgaController && device_class != k3dController) continue;
+    bus.gpus.push_back({*address, ReadAttribute(folder + "device"), device_class == kVgaController,
+                        LinkName(folder + "driver")});
+  }
+  return bus;
+}
+
+void InspectAccess(const Root& root, const std::vector<PciAddress>& unnamed, PciBus& bus) {
+  bus.confined = IsConfined(root);
+  for (const std::string& name : ListFolder(root / "/dev").value_or({})) {
+    std::string_view suffix = name;
+    if (!Consume(suffix, "nvidia") || (suffix != "ctl" && !ParseInt(suffix))) continue;
+    bus.has_device_files = true;
+    if (suffix != "ctl" && AccessTo(root / ("/dev/" + name)) == DeviceAccess::kAllowed)
+      ++bus.usable_device_files;
+  }
+  for (PciGpu& gpu : bus.gpus) {
+    if (std::ranges::count(unnamed, gpu.pci) > 0) InspectGpu(root, gpu);
+  }
+}
+
+}  // namespace gpuvet::host

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "model/snapshot.h"
+
+namespace gpuvet::host {
+
+// Lists NVIDIA's GPUs and switches from sysfs. It reads only what the kernel noted at boot, and no config
+// space.
+class PciScanner {
+ public:
+  Section<PciBus> Scan(const Root& root);
+
+ private:
+  std::set<std::string> other_vendors_;  // a node has hundreds, and they do not change
+};
+
+// Adds what explains why the library did not name a GPU: what the kernel module knows of it, and whether this
+// process may open it. It asks for permission and opens nothing, so it never holds the driver.
+void InspectAccess(const Root& root, const std::vector<PciAddress>& unnamed, PciBus& bus);
+
+}  // namespace gpuvet::host

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/counter_history.h"
+#include "model/faults.h"
+
+// The files of the state folder. docs/files.md describes them.
+namespace gpuvet::host {
+
+struct FaultUpdate {
+  std::string boot_id;
+  std::vector<Sighting> sightings;
+  std::vector<LoggedFault> known;  // all that this command knows, the sightings included
+
+  static void Describe(auto& self, auto& visit) {
+    visit("boot_id", self.boot_id);
+    visit("sightings", self.sightings);
+    visit("known", self.known);
+  }
+};
+
+struct RememberedFaults {
+  std::vector<LoggedFault> faults;  // of this boot
+  std::string problem;              // why they could not be stored, if so
+  std::string damaged_file;
+
+  static void Describe(auto& self, auto& visit) {
+    visit("faults", self.faults);
+    visit("problem", self.problem);
+    visit("damaged_file", self.damaged_file);
+  }
+};
+
+// Merges the update with the stored faults, and stores the result if it differs.
+RememberedFaults SyncFaults(const std::string& folder, const FaultUpdate& update);
+
+// Losing these costs one comparison, so neither reports an error.
+CounterHistory LoadCounters(const std::string& folder);
+void SaveCounters(const std::string& folder, const CounterHistory& history);
+
+}  // namespace gpuvet::host

@@ -1,0 +1,147 @@
+#include "sources/host_survey.h"
+
+#include <algorithm>
+
+#include "base/folders.h"
+#include "model/kernel_event.h"
+
+namespace gpuvet {
+namespace {
+
+// A step after the GPUs gets this much even when they have used up the deadline.
+constexpr Duration kLeastStepTime = 150ms;
+
+void SetLastXid(const Snapshot& snapshot, Gpu& gpu) {
+  const LoggedFault* last = nullptr;
+  for (const LoggedFault& fault : snapshot.faults) {
+    if (!fault.open() || !fault.pci.SameDevice(gpu.id.pci) || !CodeOf(fault.id, "xid")) continue;
+    if (last == nullptr || fault.position > last->position) last = &fault;
+  }
+  if (last != nullptr) {
+    gpu["last_xid"] = Reading::Integer(*CodeOf(last->id, "xid"));
+  } else if (!snapshot.kernel_log) {
+    gpu["last_xid"] = snapshot.kernel_log.missing();
+  } else if (gpu.id.pci) {
+    gpu["last_xid"] = Reading::Integer(0);
+  }
+}
+
+}  // namespace
+
+HostSurvey::HostSurvey(Graveyard& graveyard, const Root& root, Limits limits, std::optional<Time> deadline)
+    : host_(graveyard, root, StateFolder()), root_(root), limits_(limits), deadline_(deadline) {}
+
+Duration HostSurvey::StepLimit() const {
+  return deadline_ ? std::max(std::min(*deadline_ - Now(), limits_.host_step()), kLeastStepTime)
+                   : limits_.host_step();
+}
+
+void HostSurvey::Begin() {
+  if (Section<Node> node = host_.Run(host::kReadNode, {}, StepLimit())) {
+    if (node_ && node_->boot_id != node->boot_id) remembered_ = {};
+    node_ = std::move(*node);
+  }
+  pci_ = host_.Run(host::kReadPciBus, {}, StepLimit());
+  auto sightings = host_.Run(host::kReadKernelLog, {}, StepLimit());
+  kernel_log_ = sightings ? Section(KernelLog{root_ / host::kKernelLogPath}) : sightings.missing();
+  Sync(sightings ? std::move(*sightings) : std::vector<Sighting>(), StepLimit());
+}
+
+void HostSurvey::Sync(std::vector<Sighting> sightings, Duration limit) {
+  for (Sighting& sighting : sightings) sighting.latest.boot_id = node_ ? node_->boot_id : "";
+  RecordSightings(remembered_.faults, sightings);
+  if (!node_) {
+    remembered_.problem = "the boot id could not be read";
+    return;
+  }
+  auto synced =
+      host_.Run(host::kSyncFaults, {node_->boot_id, std::move(sightings), remembered_.faults}, limit);
+  if (synced) {
+    remembered_ = std::move(*synced);
+  } else {
+    remembered_.problem = synced.missing().Explain();
+  }
+}
+
+Status HostSurvey::Store(const std::vector<LoggedFault>& faults) {
+  MergeFaults(remembered_.faults, faults);
+  Sync({}, limits_.host_step());
+  return remembered_.problem.empty() ? Ok() : Error{remembered_.problem};
+}
+
+void HostSurvey::Complete(Snapshot& snapshot) {
+  snapshot.node = node_.value_or(Node());
+  snapshot.pci = pci_;
+  snapshot.kernel_log = kernel_log_;
+  ExplainUnnamedGpus(snapshot);
+  // The next sample stores it, so that the fault follows the card if that is moved or replaced.
+  for (LoggedFault& fault : remembered_.faults) {
+    if (fault.uuid.empty()) fault.uuid = snapshot.GpuAt(fault.pci).uuid;
+  }
+  snapshot.faults = remembered_.faults;
+  snapshot.not_remembered = remembered_.problem;
+  snapshot.damaged_state_file = remembered_.damaged_file;
+  for (Gpu& gpu : snapshot.gpus) {
+    if (gpu.ok()) SetLastXid(snapshot, gpu);
+  }
+  AddDeltas(snapshot);
+  NameProcesses(snapshot);
+}
+
+void HostSurvey::ExplainUnnamedGpus(Snapshot& snapshot) {
+  if (!snapshot.pci) return;
+  host::AccessQuery query{*snapshot.pci};
+  std::vector<PciAddress> unlisted;
+  for (const PciGpu& on_bus : snapshot.pci->gpus) {
+    const auto listed = std::ranges::find_if(
+        snapshot.gpus, [&](const Gpu& gpu) { return on_bus.pci.SameDevice(gpu.id.pci); });
+    if (listed == snapshot.gpus.end() && on_bus.kernel_driver == "nvidia") unlisted.push_back(on_bus.pci);
+    if (listed == snapshot.gpus.end() || !listed->ok()) query.unnamed.push_back(on_bus.pci);
+  }
+  if (query.unnamed.empty()) return;
+  // The kernel module answers these files, and a release promises that it is left alone.
+  if (snapshot.driver.state != DriverState::kReleased) {
+    if (Section<PciBus> inspected = host_.Run(host::kInspectAccess, query, StepLimit()))
+      snapshot.pci = std::move(inspected);
+  }
+
+  // The library lists GPUs in the bus's order, so where the numbers agree, those that failed before they
+  // gave an address are the ones left over.
+  const auto nameless = std::ranges::count_if(snapshot.gpus, [](const Gpu& gpu) { return !gpu.id.pci; });
+  auto next = unlisted.begin();
+  for (Gpu& gpu : snapshot.gpus) {
+    if (!gpu.id.pci && nameless == std::ssize(unlisted)) gpu.id.pci = *next++;
+    for (const PciGpu& on_bus : snapshot.pci->gpus) {
+      if (on_bus.pci.SameDevice(gpu.id.pci)) gpu.id.FillFrom({.uuid = on_bus.uuid, .name = on_bus.name});
+    }
+  }
+}
+
+void HostSurvey::NameProcesses(Snapshot& snapshot) {
+  std::vector<GpuProcess> all;
+  for (const Gpu& gpu : snapshot.gpus) {
+    if (gpu.processes) all.insert(all.end(), gpu.processes->begin(), gpu.processes->end());
+  }
+  if (all.empty()) return;
+  auto named = host_.Run(host::kNameProcesses, all, StepLimit());
+  if (!named || named->size() != all.size()) return;
+  auto next = named->begin();
+  for (Gpu& gpu : snapshot.gpus) {
+    if (!gpu.processes) continue;
+    for (GpuProcess& process : *gpu.processes) process = std::move(*next++);
+  }
+}
+
+void HostSurvey::AddDeltas(Snapshot& snapshot) {
+  if (!node_ || std::ranges::none_of(snapshot.gpus, &Gpu::ok)) return;
+  if (!counters_) {
+    auto stored = host_.Run(host::kLoadCounters, {}, StepLimit());
+    counters_ = stored ? std::move(*stored) : CounterHistory();
+  }
+  if (counters_->boot_id != node_->boot_id) counters_ = CounterHistory{.boot_id = node_->boot_id};
+  bool changed = false;
+  for (Gpu& gpu : snapshot.gpus) changed |= counters_->Update(gpu, SinceBootMs() - gpu.age_ms);
+  if (changed && remembered_.problem.empty()) host_.Run(host::kSaveCounters, *counters_, StepLimit());
+}
+
+}  // namespace gpuvet

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "sources/host/host_source.h"
+#include "worker/limits.h"
+
+namespace gpuvet {
+
+// All of a snapshot that does not come from the driver, and what has to be kept of it between samples.
+class HostSurvey {
+ public:
+  HostSurvey(Graveyard& graveyard, const Root& root, Limits limits, std::optional<Time> deadline);
+
+  // Reads the node, its bus and its log. It comes before the GPUs, so that a hung driver cannot crowd it out.
+  void Begin();
+  // Adds that to a snapshot which has its GPUs, and looks up what they raise: names, processes, deltas.
+  void Complete(Snapshot& snapshot);
+  // Stores acknowledgements.
+  Status Store(const std::vector<LoggedFault>& faults);
+  void DismissWorker() { host_.DismissWorker(); }
+
+ private:
+  [[nodiscard]] Duration StepLimit() const;
+  void Sync(std::vector<Sighting> sightings, Duration limit);
+  void ExplainUnnamedGpus(Snapshot& snapshot);
+  void NameProcesses(Snapshot& snapshot);
+  void AddDeltas(Snapshot& snapshot);
+
+  host::HostSource host_;
+  Root root_;
+  Limits limits_;
+  std::optional<Time> deadline_;
+
+  std::optional<Node> node_;
+  Section<PciBus> pci_;
+  Section<KernelLog> kernel_log_;
+  host::RememberedFaults remembered_;
+  std::optional<CounterHistory> counters_;
+};
+
+}  // namespace gpuvet

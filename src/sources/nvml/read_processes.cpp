@@ -1,0 +1,79 @@
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <map>
+
+#include "base/files.h"
+#include "sources/nvml/device.h"
+
+namespace gpuvet::nvml {
+namespace {
+
+using ListFunction = Function<Device, unsigned*, void*>;
+
+constexpr unsigned kMostProcesses = 100'000;
+// The first 535 drivers added a 64-bit member to the entries of the _v3 calls, and later ones took it back.
+constexpr size_t kEarly535EntryBytes = sizeof(ProcessInfo_v2) + sizeof(uint64_t);
+
+Outcome ReadList(DevicePass& pass, const ListFunction& function, size_t entry_bytes,
+                 std::map<unsigned, GpuProcess>& found) {
+  std::vector<char> entries;
+  unsigned room = 16;
+  unsigned count = 0;
+  Outcome outcome;
+  // The list can grow between two calls.
+  for (int attempt = 0; attempt < 4 && room <= kMostProcesses; ++attempt, room = std::max(count, room) * 2) {
+    entries.assign(room * kEarly535EntryBytes, 0);
+    count = room;
+    outcome = pass.Call(function, &count, entries.data());
+    if (outcome.code != kErrorInsufficientSize) break;
+  }
+  for (size_t i = 0; outcome && i < std::min(count, room); ++i) {
+    ProcessInfo_v1 entry{};  // every form begins like the first
+    std::memcpy(&entry, &entries[i * entry_bytes], sizeof entry);
+    GpuProcess& process = found[entry.pid];
+    process.pid = entry.pid;
+    if (entry.usedGpuMemory <= INT64_MAX) process.memory_mib = entry.usedGpuMemory / kMiB;
+  }
+  return outcome;
+}
+
+// Names come from /proc, through the host worker, where a user's stuck process cannot be mistaken for a stuck
+// GPU. The library is asked only about processes that /proc does not have, such as Windows' under WSL.
+void NameForeignProcess(Library& library, GpuProcess& process) {
+  if (process.pid > INT32_MAX || kill(static_cast<pid_t>(process.pid), 0) == 0 || errno != ESRCH) return;
+  library.CallForText(process.name, kSystemGetProcessName, static_cast<unsigned>(process.pid));
+}
+
+}  // namespace
+
+void ReadProcesses(DevicePass& pass) {
+  static constexpr std::array<std::array<ListFunction, 3>, 3> kLists = {{
+      {kDeviceGetComputeRunningProcesses_v3, kDeviceGetComputeRunningProcesses_v2,
+       kDeviceGetComputeRunningProcesses},
+      {kDeviceGetGraphicsRunningProcesses_v3, kDeviceGetGraphicsRunningProcesses_v2,
+       kDeviceGetGraphicsRunningProcesses},
+      {kDeviceGetMPSComputeRunningProcesses_v3, kDeviceGetMPSComputeRunningProcesses_v2,
+       kDeviceGetMPSComputeRunningProcesses},
+  }};
+  Library& library = pass.library();
+  const bool early_535 = library.Exports("nvmlDeviceGetConfComputeMemSizeInfo") &&
+                         !library.Exports("nvmlDeviceGetRunningProcessDetailList");
+
+  std::map<unsigned, GpuProcess> found;
+  for (const auto& [third, second, first] : kLists) {
+    Outcome outcome = ReadList(pass, third, early_535 ? kEarly535EntryBytes : sizeof(ProcessInfo_v2), found);
+    if (outcome.TooNew()) outcome = ReadList(pass, second, sizeof(ProcessInfo_v2), found);
+    if (outcome.TooNew()) outcome = ReadList(pass, first, sizeof(ProcessInfo_v1), found);
+    // Many GPUs have no graphics or MPS list. Without the compute list, "no processes" would be a guess.
+    if (!outcome && third.index == kDeviceGetComputeRunningProcesses_v3.index) {
+      pass.gpu().processes = library.WhyMissing(outcome);
+      return;
+    }
+  }
+  std::vector<GpuProcess> processes;
+  for (auto& entry : found) NameForeignProcess(library, processes.emplace_back(std::move(entry.second)));
+  pass.gpu().processes = std::move(processes);
+}
+
+}  // namespace gpuvet::nvml

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/format.h"
+#include "model/snapshot.h"
+
+// The three forms of nvidia-smi's output. Each reader takes decoded text.
+namespace gpuvet::saved {
+
+Result<Snapshot> ReadSmiXml(std::string_view text);
+Result<Snapshot> ReadSmiQuery(std::string_view text);
+Result<Snapshot> ReadSmiTable(std::string_view text);
+
+inline constexpr size_t kMostGpus = 1024;
+inline constexpr size_t kDeepestNesting = 32;
+inline Error TooManyGpus() { return {Format("it lists more than the limit of {} GPUs", kMostGpus)}; }
+inline Error TooDeep() {
+  return {Format("it is nested deeper than the limit of {} levels", kDeepestNesting)};
+}
+inline Error SeveralReports() { return {"it holds more than one report: give one report of one node"}; }
+
+// One value as nvidia-smi prints it: "59 C", "629W", "16x", "P0", "Enabled", "N/A", "Unknown Error".
+Reading ParseSmiValue(Field field, std::string_view text);
+GpuProcess ParseSmiProcess(std::string_view pid, std::string_view name, std::string_view memory);
+// "610.57.04 [Deprecated; ...]" gives the number, and "N/A" nothing.
+std::string ParseSmiVersion(std::string_view text);
+
+// One GPU's values in the XML or the text of `nvidia-smi -q`, by lower-case path: "temperature/gpu_temp" or
+// "temperature/gpu current temp".
+class SmiValues {
+ public:
+  // Keeps only what Interpret() will ask for.
+  void Add(const std::string& path, std::string_view value);
+  [[nodiscard]] Gpu Interpret(int64_t index, std::string_view bus_id) const;
+
+ private:
+  [[nodiscard]] Reading Read(Field field, std::string_view paths) const;
+
+  std::map<std::string, std::string, std::less<>> values_;
+  bool lost_ = false;
+  bool requires_reset_ = false;
+};
+
+}  // namespace gpuvet::saved

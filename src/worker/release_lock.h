@@ -1,0 +1,43 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+// A release is a file "release-*.lock" in the run folder. It counts while its maker holds a write lock on it,
+// or while the command that it names runs, and only if root or the folder's owner made it. Everyone else can
+// only ask. Each release has a file of its own, so releases may overlap and nest.
+namespace gpuvet {
+
+struct ReleaseState {
+  bool active = false;
+  // Changes whenever a release begins or ends, so that one too short to be seen is noticed afterwards.
+  int64_t generation = 0;
+};
+
+// Looks in the default run folder as well as a moved one: a release of the node binds every user.
+ReleaseState LookForRelease();
+
+// Holds a release from Take() until it is destroyed.
+class ReleaseLock {
+ public:
+  static Result<ReleaseLock> Take();
+  ReleaseLock(ReleaseLock&&) = default;
+  ReleaseLock& operator=(ReleaseLock&&) = delete;
+  ~ReleaseLock();
+
+  // Makes the release outlast this process, for as long as `pid` runs.
+  Status ExtendTo(pid_t pid);
+
+ private:
+  ReleaseLock(std::string path, Fd file) : path_(std::move(path)), file_(std::move(file)) {}
+
+  std::string path_;
+  Fd file_;
+};
+
+}  // namespace gpuvet

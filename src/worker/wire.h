@@ -1,0 +1,150 @@
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "model/fields.h"
+#include "model/pci_address.h"
+
+// Described structs to and from the bytes that a worker and its parent exchange. Both ends are the same
+// binary, so there is no version. The reader still checks everything: a vendor's library shares the worker's
+// memory.
+namespace gpuvet {
+
+template <class T>
+concept PlainBytes = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, PciAddress>;
+
+class WireWriter {
+ public:
+  template <class T>
+  void operator()(const char* /*key*/, const T& value) {
+    Put(value);
+  }
+
+  template <class T>
+  void Put(const T& value) {
+    if constexpr (PlainBytes<T>) {
+      bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else {
+      T::Describe(value, *this);
+    }
+  }
+  void Put(const std::string& text) {
+    Put(static_cast<uint32_t>(text.size()));
+    bytes_ += text;
+  }
+  template <class T>
+  void Put(const std::vector<T>& values) {
+    Put(static_cast<uint32_t>(values.size()));
+    for (const T& value : values) Put(value);
+  }
+  template <class T>
+  void Put(const std::optional<T>& value) {
+    Put(value.has_value());
+    if (value) Put(*value);
+  }
+  template <class T>
+  void Put(const Section<T>& section) {
+    Put(static_cast<bool>(section));
+    section ? Put(*section) : Put(section.missing());
+  }
+  void Put(const Readings& readings) {
+    for (const Reading& reading : readings.values) {
+      Put(static_cast<uint8_t>(reading.state().index()));
+      std::visit([this](const auto& value) { this->Put(value); }, reading.state());
+    }
+  }
+
+  std::string Take() { return std::move(bytes_); }
+
+ private:
+  std::string bytes_;
+};
+
+class WireReader {
+ public:
+  explicit WireReader(std::string_view bytes) : rest_(bytes) {}
+  [[nodiscard]] bool intact() const { return intact_; }
+
+  template <class T>
+  void operator()(const char* /*key*/, T& value) {
+    value = Get<T>();
+  }
+
+  template <class T>
+  T Get() {
+    T value{};
+    Fill(value);
+    return value;
+  }
+
+ private:
+  std::string_view Take(size_t size) {
+    intact_ = intact_ && size <= rest_.size();
+    if (!intact_) return {};
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+
+  template <class T>
+  void Fill(T& value) {
+    if constexpr (PlainBytes<T>) {
+      const std::string_view bytes = Take(sizeof value);
+      if (intact_) std::memcpy(&value, bytes.data(), sizeof value);
+      if constexpr (std::is_enum_v<T>)
+        intact_ = intact_ && static_cast<size_t>(value) < NamesOf(value).size();
+    } else {
+      T::Describe(value, *this);
+    }
+  }
+  void Fill(bool& flag) { flag = Get<uint8_t>() != 0; }
+  void Fill(std::string& text) { text = Take(Get<uint32_t>()); }
+  template <class T>
+  void Fill(std::vector<T>& values) {
+    for (auto left = Get<uint32_t>(); left > 0 && intact_; --left) Fill(values.emplace_back());
+  }
+  template <class T>
+  void Fill(std::optional<T>& value) {
+    if (Get<bool>()) Fill(value.emplace());
+  }
+  template <class T>
+  void Fill(Section<T>& section) {
+    section = Get<bool>() ? Section<T>(Get<T>()) : Section<T>(Get<Missing>());
+  }
+  void Fill(Readings& readings) {
+    for (Reading& reading : readings.values) {
+      switch (Get<uint8_t>()) {
+        case 0: reading = Get<Missing>(); break;
+        case 1: reading = Reading::Integer(Get<int64_t>()); break;
+        case 2: reading = Reading::Real(Get<double>()); break;
+        case 3: reading = Reading::Text(Get<std::string>()); break;
+        default: intact_ = false;
+      }
+    }
+  }
+
+  std::string_view rest_;
+  bool intact_ = true;
+};
+
+template <class... T>
+std::string ToWire(const T&... values) {
+  WireWriter writer;
+  (writer.Put(values), ...);
+  return writer.Take();
+}
+
+template <class T>
+std::optional<T> FromWire(std::string_view bytes) {
+  WireReader reader(bytes);
+  T value = reader.Get<T>();
+  return reader.intact() ? std::optional(std::move(value)) : std::nullopt;
+}
+
+}  // namespace gpuvet

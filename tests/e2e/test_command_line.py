@@ -1,0 +1,194 @@
+"""Options, the config file, output and exit statuses."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.node import PROJECT
+from support.scenario import LOST, MIB, REMAP_FAILED
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize("arguments, words", [
+    (["chekc"], "did you mean check?"), (["check", "--stirct"], "did you mean --strict?"),
+    (["check", "extra"], "does not take 'extra'"), (["check", "--timeout", "0"], "--timeout takes seconds"),
+    (["check", "--timeout", "nan"], "--timeout takes seconds"), (["check", "--gpus", "eight"], "whole number"),
+    (["check", "--only", "ecc.uncorectable"], "did you mean ecc.uncorrectable?"),
+    (["check", "--from", "/no/such/file"], "/no/such/file"), (["check", "--from", "/"], "Is a directory"),
+    (["check", "--from", "/dev/zero"], "limit of 64 MiB"), (["check", "--from", "/dev/null"], "/dev/null: it is empty"),
+    (["check", "--root", "/no/such/folder"], "/no/such/folder"), (["check", "--config", "/no/such.toml"], "such.toml"),
+    (["serve", "-a", "9400"], "not an address"), (["serve", "--output", "x"], "needs --once"),
+    (["serve", "-c", "0"], "whole number"), (["release"], "needs a command"), (["release", "true"], "put --"),
+    (["snapshot", "-o", "/no/such/folder/x"], "/no/such/folder/x"), ([], "Usage")])
+def test_wrong_usage_exits_2_and_names_the_cause(node, arguments, words):
+    result = node.run(*arguments)
+    assert (result.returncode, result.stdout) == (2, "") and words in result.stderr
+
+
+def test_only_and_skip_take_ids_and_families(node):
+    node.sim.gpu(1, **{REMAP_FAILED: 1})
+    node.log_xid(2, 79)
+    node.log_xid(2, 13)
+    assert node.check().ids() == ["memory.remap-failed", "xid.13", "xid.79"]
+    assert node.check("--only", "memory").ids() == ["memory.remap-failed"]
+    assert node.check("--only", "xid.79,memory", "--skip", "memory.remap-failed").ids() == ["xid.79"]
+    assert node.check("--only", "xid.48").json["status"] == "ok"
+    report = node.check("--skip", "xid.79", "--skip", "memory")
+    assert report.exit_status == 0 and "--skip" in report.skip_reasons("memory")
+
+
+def test_every_check_in_the_list_ends_as_passed_found_or_skipped(node):
+    listed = [check["id"] for check in json.loads(node.run("check", "--list", "--json").stdout)["checks"]]
+    for check_id in set(listed) - {"worker.stuck", "state.file"}:
+        report = node.check("--only", check_id)
+        assert report.json["passed"] or report.json["skipped"], check_id
+
+
+def test_the_config_file_sets_expectations_and_thresholds_and_snapshots_keep_them(node):
+    node.write("etc/gpuvet/config.toml", "\ufeff[expect]\r\ngpus = 9\r\npcie_width = 8\r\n"
+               "[thresholds]\r\ntemperature_warn_c = 46\r\ntemperature_fail_c = 47.0\r\n")
+    node.sim.every_gpu(pcie_width=8)
+    live = node.check()
+    assert (live.ids("fail"), live.ids("warn")) == (["gpu.missing", "temperature.gpu"], ["temperature.gpu"])
+    assert "gpu.missing" not in node.check("--gpus", 8).ids()
+
+    saved = node.folder / "saved.json"
+    node.run("snapshot", "-o", saved)
+    node.write("etc/gpuvet/config.toml", "")
+    assert node.check("--from", saved).findings == live.findings
+    assert node.check("--from", saved, "--config", "/dev/null").ids() == ["pcie.width"] * 8
+
+
+@pytest.mark.parametrize("text, words", [
+    ("[expect]\ngpsu = 8\n", ":2: there is no setting expect.gpsu; did you mean expect.gpus?"),
+    ("gpus = 8\n", ":1: gpus belongs under [expect]"), ('[expect]\ngpus = "8"\n', ":2: expect.gpus must be a whole"),
+    ("[expect]\ngpus = -1\n", ":2: expect.gpus must be"), ("[expect\n", "config.toml:1: "),
+    ("a." * 100000 + "a = 1", "more than 200 dots")], ids=range(6))
+def test_a_bad_config_file_gives_its_line(node, text, words):
+    node.write("etc/gpuvet/config.toml", text)
+    result = node.run("check")
+    assert result.returncode == 2 and words in result.stderr
+
+
+def test_the_example_config_is_valid_with_every_line_switched_on(node):
+    lines = (PROJECT / "examples/config.toml").read_text().splitlines()
+    node.write("etc/gpuvet/config.toml", "\n".join(line[2:] if " = " in line else line for line in lines))
+    settings = json.loads(node.run("snapshot").stdout)["settings"]
+    assert (len(settings["expect"]), len(settings["thresholds"])) == (3, 7)
+
+
+def test_a_snapshot_of_a_sick_node_gives_the_live_findings_and_leaves_no_state(node):
+    node.sim.gpu(1, fault="hang-forever")
+    node.sim.gpu(2, fault=LOST)
+    node.log_xid(2, 79)
+    node.log_xid(4, 48)
+    node.run("ack", "-i", 4)
+    saved = node.folder / "saved.json"
+    assert node.run("snapshot", "--timeout", 1, "-o", saved).returncode == 0
+    live = node.check("--timeout", 1)
+
+    node.env["GPUVET_STATE_DIR"] = str(node.folder / "other-state")
+    node.log_xid(6, 119)
+    starts = node.driver_events("init")
+    replayed = node.check("--from", saved)
+    assert [(f["id"], f["gpu"], f["title"]) for f in replayed.findings] == [
+        (f["id"], f["gpu"], f["title"]) for f in live.findings] != []
+    assert not (node.folder / "other-state").exists() and node.driver_events("init") == starts
+    assert saved.stat().st_size < 32_000
+
+
+def test_a_snapshot_of_version_1_opens_whole(node):
+    stored = json.loads((STORED / "snapshot-v1.json").read_text())
+
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(key in new and holds(new[key], value) for key, value in old.items())
+        if isinstance(old, list):
+            return len(new) == len(old) and all(map(holds, new, old))
+        return new == old
+
+    rewritten = json.loads(node.run("snapshot", "--from", STORED / "snapshot-v1.json").stdout)
+    assert holds(rewritten, {**stored, "version": rewritten["version"]})
+    assert node.check("--from", STORED / "snapshot-v1.json").ids() == ["gpu.lost", "pcie.replays", "xid.79"]
+
+
+@pytest.mark.parametrize("arguments", [["snapshot", "-o"], ["serve", "--once", "--output"]])
+def test_an_output_file_is_replaced_atomically(node, arguments):
+    folder = node.folder / "out"
+    folder.mkdir()
+    target = folder / "gpu.prom"
+    target.write_text("old")
+    with open(target) as reader:
+        assert node.run(*arguments, target).returncode == 0
+        assert reader.read() == "old"
+    assert "H100" in target.read_text() and os.listdir(folder) == ["gpu.prom"]
+
+    target.write_text("old")
+    result = subprocess.run(["prlimit", "--fsize=1000", *node.command(*arguments, target)], env=node.env,
+                            capture_output=True, text=True)
+    assert result.returncode == 3 and "gpu.prom" in result.stderr
+    assert target.read_text() == "old" and os.listdir(folder) == ["gpu.prom"]
+
+
+def test_output_that_cannot_be_written_is_an_error(node):
+    with open("/dev/full", "w") as full:
+        result = node.run("snapshot", stdout=full, stderr=subprocess.PIPE, capture_output=False)
+    assert result.returncode == 3 and "No space left" in result.stderr
+
+
+def test_it_works_with_its_standard_descriptors_closed(node):
+    saved = node.folder / "saved.json"
+    node.run("snapshot", "-o", saved, preexec_fn=lambda: os.closerange(0, 3))
+    assert len(json.loads(saved.read_text())["gpus"]) == 8
+
+
+def test_status_shows_gpus_processes_and_findings(node):
+    node.sim.gpu(1, processes=f"4194400:{1500 * MIB}")
+    node.sim.driver(process_name4194400="python3")
+    node.sim.gpu(2, fault=LOST)
+    result = node.run("status")
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert result.returncode == 0
+    assert "1 H100 80GB HBM3 0000:1d:00.0 ok 41 C 312/700 W 87% 19.5/79.6 GiB [##......]".split() in rows
+    assert "2 - 0000:20:00.0 lost - - - -".split() in rows
+    assert "1 4194400 - 1500 MiB python3".split() in rows
+    assert "[gpu.lost]" in result.stdout
+
+
+def test_watch_works_into_a_pipe_and_ends_with_its_reader(node):
+    watch = node.start("status", "--watch", "--json", "-n", 0.05, stdout=subprocess.PIPE)
+    assert [json.loads(watch.stdout.readline())["status"] for _ in range(3)] == ["ok"] * 3
+    watch.stdout.close()
+    assert watch.wait(5) == 0 and not node.workers()
+    watch.stdout = None
+
+
+@pytest.mark.parametrize("environment, coloured", [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_colour_is_for_terminals_only(node, environment, coloured):
+    assert "\x1b" not in node.run("check").stdout
+    ours, theirs = pty.openpty()
+    node.start("status", stdout=theirs, env={**node.env, **environment}).wait()
+    assert (b"\x1b[" in os.read(ours, 65536)) == coloured
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_make_run_shows_the_example_on_a_machine_without_a_gpu(node):
+    node.sim.driver(fault="error:9")
+    node.install(0)
+    result = subprocess.run([PROJECT / "scripts/run", *node.command()], env=node.env, capture_output=True, text=True)
+    assert result.returncode == 0
+    assert "no NVIDIA GPU" in result.stdout and "EXAMPLE" in result.stdout and "[xid.79]" in result.stdout
+    node.install(8)
+    assert "EXAMPLE" not in subprocess.check_output([PROJECT / "scripts/run", *node.command()], env=node.env, text=True)
+
+
+def test_the_findings_reference_matches_the_catalogue(node):
+    made = subprocess.check_output([sys.executable, PROJECT / "scripts/findings_reference.py", node.binary], text=True)
+    assert made == (PROJECT / "docs/findings.md").read_text(), "run: make docs"

@@ -1,0 +1,185 @@
+"""It never hangs and never stays: faults of the driver, one command at a time.
+
+These tests hold deadlines, which are promises. Speed is measured by `make bench`.
+"""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support.processes import descriptors, wait_for
+from support.scenario import LOST, MISMATCH, NOT_LOADED, UNKNOWN, bus_id, uuid
+
+CALL = "nvmlDeviceGetPowerUsage"
+
+
+def others_were_read(node, *bad):
+    temperatures = node.scrape_once("--timeout", 2).by("UUID", "DCGM_FI_DEV_GPU_TEMP")
+    return temperatures == {uuid(gpu): 40 + gpu for gpu in range(8) if gpu not in bad}
+
+
+@pytest.mark.parametrize("call", [CALL, "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID"])
+@pytest.mark.parametrize("fault, finding_id", [
+    ("hang-forever", "gpu.hung"), ("crash", "gpu.crashed"), ("exit", "gpu.crashed"), (LOST, "gpu.lost")])
+def test_one_bad_gpu_is_blamed_alone(node, fault, finding_id, call):
+    node.sim.gpu(3, fault=fault, fault_call=call)
+    report = node.check("--timeout", 2)
+    assert report.seconds < 3
+    assert (report.exit_status, report.ids()) == (1, [finding_id])
+    finding = report.only(finding_id)
+    assert (finding["gpu"]["index"], finding["gpu"]["pci_bus_id"]) == (3, bus_id(3))
+    assert call in finding["title"]
+    assert not node.workers()
+    if call == CALL:
+        assert others_were_read(node, 3)
+
+
+@pytest.mark.parametrize("hung", [(0, 1, 2), (0, 3, 7), (0, 1, 2, 3)])
+def test_several_hung_gpus_are_each_named(node, hung):
+    for gpu in hung:
+        node.sim.gpu(gpu, fault="hang-forever", fault_call=CALL)
+    report = node.check("--timeout", 2)
+    assert [(f["id"], f["gpu"]["uuid"]) for f in report.findings] == [("gpu.hung", uuid(gpu)) for gpu in hung]
+    assert others_were_read(node, *hung)
+
+
+@pytest.mark.parametrize("count", [2, 8])
+@pytest.mark.parametrize("fault, finding_id", [("hang-forever", "driver.hung"), ("crash", "driver.crashed")])
+def test_the_same_fault_on_all_gpus_is_one_finding_about_the_driver(node, count, fault, finding_id):
+    node.install(count)
+    node.sim.every_gpu(fault=fault, fault_call=CALL)
+    report = node.check("--timeout", 2)
+    assert report.seconds < 3
+    assert report.ids() == [finding_id]
+    assert "gpu" not in report.findings[0] and CALL in report.findings[0]["title"]
+
+
+@pytest.mark.parametrize("fault, call, finding_id", [
+    ("hang-forever", "nvmlInit_v2", "driver.hung"),
+    ("hang-forever", "nvmlDeviceGetCount_v2", "driver.hung"),
+    ("hang-forever", "nvmlShutdown", "driver.hung"),
+    ("crash", "nvmlInit_v2", "driver.crashed"),
+    (NOT_LOADED, "nvmlInit_v2", "driver.not-loaded"),
+    (MISMATCH, "nvmlInit_v2", "driver.mismatch"),
+    (UNKNOWN, "nvmlInit_v2", "driver.error")])
+def test_a_fault_of_the_driver_names_its_call(node, fault, call, finding_id):
+    node.sim.driver(fault=fault, fault_call=call)
+    report = node.check("--timeout", 2, "--gpus", 8)
+    assert report.seconds < 3
+    assert (report.exit_status, report.ids()) == (1, [finding_id])
+    assert call in report.findings[0]["evidence"][0]["text"]
+    assert not node.workers()
+
+
+def test_the_log_is_still_read_when_the_driver_hangs(node):
+    node.sim.driver(fault="hang-forever")
+    node.log_xid(5, 119)
+    assert node.check("--timeout", 1).ids() == ["driver.hung", "xid.119"]
+
+
+def test_a_slow_call_that_returns_in_time_is_no_fault(node):
+    node.sim.driver(fault="delay:900", fault_call="nvmlInit_v2")
+    node.sim.gpu(2, fault="delay:1500", fault_call=CALL)
+    report = node.check("--timeout", 5)
+    assert (report.exit_status, report.ids()) == (0, [])
+    assert "in time" not in report.skip_reasons("temperature.gpu")
+
+
+def test_a_gpu_too_slow_for_the_deadline_warns_and_costs_only_itself(node):
+    node.sim.gpu(0, fault="delay:60")
+    node.sim.gpu(0, fault_call=None, nvlinks="")
+    report = node.check("--timeout", 2)
+    assert (report.exit_status, report.ids()) == (0, ["gpu.slow"])
+    assert others_were_read(node, 0)
+
+
+def test_a_gpu_that_gives_only_errors_fails(node):
+    node.sim.gpu(4, fault=UNKNOWN)
+    assert node.check().only("gpu.unreadable")["gpu"]["pci_bus_id"] == bus_id(4)
+
+
+def test_a_worker_is_asked_to_leave_and_shuts_the_library_down(node):
+    node.check()
+    assert node.driver_events("shutdown") == node.driver_events("init") != []
+
+
+@pytest.mark.parametrize("call", [CALL, "nvmlDeviceGetHandleByIndex_v2"])
+def test_checks_do_not_pile_up_unkillable_workers_on_a_gpu(node, freezer, call):
+    node.sim.gpu(3, fault=freezer.fault, fault_call=call)
+    for _ in range(3):
+        report = node.check("--timeout", 2)
+        assert report.seconds < 3
+        assert report.ids() == ["gpu.hung", "worker.stuck"]
+        assert report.only("gpu.hung")["gpu"]["pci_bus_id"] == bus_id(3) and call in report.only("gpu.hung")["title"]
+        (stuck,) = freezer.members()
+        assert str(stuck) in report.only("worker.stuck")["evidence"][0]["text"]
+    assert others_were_read(node, 3)
+
+    node.sim.gpu(3, fault=None)
+    freezer.thaw()
+    wait_for(lambda: not node.workers())
+    assert node.check().ids() == []
+
+
+@pytest.mark.parametrize("where, most_stuck", [("init", 1), ("every GPU", 4)])
+def test_checks_do_not_pile_up_unkillable_workers_on_the_driver(node, freezer, where, most_stuck):
+    if where == "init":
+        node.sim.driver(fault=freezer.fault, fault_call="nvmlInit_v2")
+    else:
+        node.sim.every_gpu(fault=freezer.fault, fault_call=CALL)
+    for _ in range(3):
+        report = node.check("--timeout", 2)
+        assert report.seconds < 3
+        assert report.ids() == ["driver.hung", "worker.stuck"]
+        assert len(freezer.members()) == most_stuck
+
+
+def test_another_users_stuck_worker_does_not_fail_the_node_for_root(node, freezer, as_root):
+    freezer.procs.chmod(0o666)
+    node.sim.gpu(3, fault=freezer.fault, fault_call=CALL)
+    assert "worker.stuck" in node.check("--timeout", 1, **node.as_nobody()).ids()
+    node.sim.gpu(3, fault=None)
+    assert node.check().ids() == []
+
+
+@pytest.mark.parametrize("command", [["check"], ["status", "--watch"], ["serve", "-a", "127.0.0.1:0"], ["snapshot"]])
+def test_no_worker_outlives_a_killed_command(node, command):
+    node.sim.gpu(3, fault="hang-forever", fault_call=CALL)
+    process = node.start(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    wait_for(lambda: node.driver_events("fault"))
+    assert node.workers()
+    process.kill()
+    wait_for(lambda: not node.workers() and not node.holders(), seconds=2)
+
+
+def test_ctrl_c_ends_a_waiting_check_without_a_verdict(node):
+    node.sim.driver(fault="hang-forever")
+    process = node.start("check", stdout=subprocess.PIPE, start_new_session=True)
+    wait_for(lambda: node.driver_events("fault"))
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.communicate(timeout=3)[0] == b""
+    assert process.returncode == -signal.SIGINT and not node.workers()
+
+
+def test_a_worker_inherits_only_its_socket(node):
+    with open(node.folder / "inherited", "w") as inherited:
+        node.serve(pass_fds=[inherited.fileno()]).until_up(8)
+    for worker in node.workers():
+        targets = descriptors(worker)
+        assert sum(target.startswith("socket:") for target in targets) == 1
+        assert not [target for target in targets if "inherited" in target or "pipe:" in target or ".log" in target]
+
+
+def test_a_state_folder_that_blocks_costs_only_the_memory(node):
+    node.state.mkdir()
+    holder = subprocess.Popen(
+        ["python3", "-c", "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, fcntl.LOCK_EX);"
+         "print(flush=True); input()", node.state / "lock"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    node.started.append(holder)
+    holder.stdout.readline()
+    node.log_xid(1, 79)
+    report = node.check("--timeout", 2)
+    assert report.seconds < 3 and report.ids() == ["xid.79"]
+    assert "did not finish" in report.skip_reasons("state.file")

@@ -1,0 +1,74 @@
+#include <gtest/gtest.h>
+
+#include "base/encoding.h"
+#include "base/text.h"
+#include "model/pci_address.h"
+#include "properties.h"
+#include "worker/worker_name.h"
+
+namespace gpuvet {
+namespace {
+
+using namespace std::string_literals;
+
+TEST(DecodeText, TakesWhatEditorsAndShellsSave) {
+  EXPECT_EQ(DecodeText("\xEF\xBB\xBFone\r\ntwo\rthree\r\r\n"), "one\ntwo\nthree\n");
+  EXPECT_EQ(DecodeText("\xFF\xFEo\0k\0\x3D\xD8\x00\xDE"s), "ok\xF0\x9F\x98\x80");
+  EXPECT_EQ(DecodeText("\0o\0k\0\n"s), "ok\n");
+  EXPECT_EQ(DecodeText("caf\xE9\xC2\xA0!"), "caf\xC3\xA9 !");
+}
+
+TEST(Printable, EscapesWhatCouldSteerATerminal) {
+  EXPECT_EQ(Printable("a\x1B[2J\n\xFF\xC2\x9B"), "a\\x1b[2J\\x0a\\xff\\x9b");
+  EXPECT_EQ(Printable("\xE2\x80\xA8 \xC3\xA9"), "\\u2028 \xC3\xA9");
+}
+
+TEST(Printable, IsStableOnAnyBytes) {
+  EXPECT_TRUE(Holds([](const std::string& bytes) {
+    const std::string safe = Printable(bytes);
+    RC_ASSERT(Printable(safe) == safe);
+    RC_ASSERT(safe.find('\x1B') == std::string::npos);
+    RC_ASSERT(DisplayWidth(Shorten(safe, 10)) <= 10U);
+  }));
+}
+
+TEST(Text, NumbersAreWholeTextsOnly) {
+  EXPECT_EQ(ParseInt("0x1F", 16), 31);
+  for (const char* text : {"", " 1", "1x", "1.0", "99999999999999999999"})
+    EXPECT_FALSE(ParseInt(text)) << text;
+  for (const char* text : {"nan", "inf", "1,5"}) EXPECT_FALSE(ParseDouble(text)) << text;
+}
+
+TEST(PciAddress, TakesEachSpelling) {
+  for (const char* text : {"0000:9b:00", "00000000:9B:00.0", "9b:00.0"}) {
+    EXPECT_EQ(PciAddress::Parse(text).value().NvmlForm(), "00000000:9B:00.0");
+  }
+  EXPECT_EQ(PciAddress::Parse("10000:01:1f.7").value().KernelForm(), "10000:01:1f.7");
+  for (const char* text : {"", "3", "0:100:0", "0:0:20", "0:0:0.8", "0:0:0.", "0:-1:0", "a:b:c:d"}) {
+    EXPECT_FALSE(PciAddress::Parse(text)) << text;
+  }
+}
+
+TEST(WorkerName, SurvivesTheKernelsFifteenBytes) {
+  EXPECT_TRUE(Holds([](const std::string& call, uint16_t domain, uint8_t bus, bool has_gpu) {
+    Activity activity{CallTag(call)};
+    if (has_gpu)
+      activity = {CallTag(call), *rc::gen::inRange(0U, 126U),
+                  PciAddress{domain, bus, *rc::gen::inRange<uint8_t>(0, 32)}};
+    const std::string text = WorkerName{&kNvmlWorker, activity}.Text();
+    RC_ASSERT(text.size() == 15U);
+    RC_ASSERT((WorkerName::Parse(text).value().activity == activity));
+  }));
+}
+
+// A worker can stay stuck through an upgrade of gpuvet.
+TEST(WorkerName, KeepsItsCoding) {
+  const WorkerName name{&kNvmlWorker, Activity{CallTag("nvmlDeviceGetPowerUsage"), 3, PciAddress{0, 0x9B}}};
+  EXPECT_EQ(name.Text(), "GOLDEN");
+  EXPECT_EQ(WorkerName::Parse("gpuvet-nvml").value().kind, &kNvmlWorker);
+  for (const char* other : {"gpuvet", "gpuvet-other", "gpuvet@short", "bash"})
+    EXPECT_FALSE(WorkerName::Parse(other));
+}
+
+}  // namespace
+}  // namespace gpuvet
