@@ -48,14 +48,14 @@ bench: test-programs
 
 lint: test-programs
 	@scripts/install-packages lint
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	flake8 tests bench scripts
 	MYPYPATH=tests mypy --strict --follow-imports=silent --allow-untyped-calls --cache-dir=$(BUILD)/mypy bench scripts/*.py
 	shellcheck .ci/run $(filter-out %.py,$(wildcard scripts/*))
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 scripts/tidy $(BUILD)
 
 format:
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 
 docs: all
 	python3 scripts/findings_reference.py $(BUILD)/gpuvet > docs/findings.md

@@ -5,6 +5,7 @@
 
 #include "checks/census.h"
 #include "checks/subjects.h"
+#include "model/kernel_event.h"
 
 namespace gpuvet {
 namespace {
@@ -42,6 +43,15 @@ void ApplySelection(const Selection& selection, Report& report) {
   std::erase_if(report.skipped, left_out);
   std::erase_if(report.passed, left_out);
   std::erase_if(report.acknowledged, left_out);
+  // One code of a family passes if the log was read and does not have it, whatever else it has.
+  for (const std::string& id : selection.only) {
+    const auto covers = [&](const auto& entry) { return Selects(entry.id, id); };
+    if (!CodeOf(id, "xid") && !CodeOf(id, "sxid")) continue;
+    if (any_selects(selection.skip, id) || std::ranges::any_of(report.findings, covers) ||
+        std::ranges::any_of(report.skipped, covers) || std::ranges::any_of(report.passed, covers))
+      continue;
+    report.passed.push_back({id});
+  }
   for (const std::string& id : selection.skip) report.skipped.push_back({id, "left out with --skip"});
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -88,7 +89,7 @@ def test_a_snapshot_of_a_sick_node_gives_the_live_findings_and_leaves_no_state(n
     node.sim.gpu(2, fault=LOST)
     node.log_xid(2, 79)
     node.log_xid(4, 48)
-    node.run("ack", "-i", 4)
+    node.run("ack", "-i", 4, "--timeout", 1)
     saved = node.folder / "saved.json"
     assert node.run("snapshot", "--timeout", 1, "-o", saved).returncode == 0
     live = node.check("--timeout", 1)
@@ -192,3 +193,10 @@ def test_make_run_shows_the_example_on_a_machine_without_a_gpu(node):
 def test_the_findings_reference_matches_the_catalogue(node):
     made = subprocess.check_output([sys.executable, PROJECT / "scripts/findings_reference.py", node.binary], text=True)
     assert made == (PROJECT / "docs/findings.md").read_text(), "run: make docs"
+
+
+def test_the_readme_shows_real_output(node):
+    shown = re.findall(r"```console\n\$ gpuvet (.*?)\n(.*?)```", (PROJECT / "README.md").read_text(), re.S)
+    assert shown
+    for command, output in shown:
+        assert node.run(*command.split(), cwd=PROJECT).stdout == output

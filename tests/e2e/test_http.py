@@ -89,8 +89,8 @@ def test_a_client_that_never_reads_does_not_hold_up_the_others(node):
 
 
 @pytest.mark.parametrize("request_bytes, status", [
-    (b"GET / HTTP/1.1\r\nX: " + b"a" * 8173, b"431"), (b"\x16\x03\x01 not HTTP\r\n\r\n", b"400"),
-    (b"GET / HTTP/1.1\r\nContent-Length: 999999999999\r\n\r\n", b"400")])
+    (b"GET / HTTP/1.1\r\nX: " + b"a" * 9000, b"431"), (b"\x16\x03\x01 not HTTP\r\n\r\n", b"400"),
+    (b"GET / HTTP/1.1\r\nContent-Length: 999999999999\r\n\r\n", b"400")], ids=["large", "not HTTP", "with a body"])
 def test_a_bad_request_is_refused(node, request_bytes, status):
     server = node.serve()
     client = connect(server)

@@ -64,7 +64,7 @@ TEST(WorkerName, SurvivesTheKernelsFifteenBytes) {
 // A worker can stay stuck through an upgrade of gpuvet.
 TEST(WorkerName, KeepsItsCoding) {
   const WorkerName name{&kNvmlWorker, Activity{CallTag("nvmlDeviceGetPowerUsage"), 3, PciAddress{0, 0x9B}}};
-  EXPECT_EQ(name.Text(), "GOLDEN");
+  EXPECT_EQ(name.Text(), "gpuvet@TQ3W01DW");
   EXPECT_EQ(WorkerName::Parse("gpuvet-nvml").value().kind, &kNvmlWorker);
   for (const char* other : {"gpuvet", "gpuvet-other", "gpuvet@short", "bash"})
     EXPECT_FALSE(WorkerName::Parse(other));

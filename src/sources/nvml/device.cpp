@@ -16,7 +16,9 @@ Outcome DevicePass::Note(const Outcome& outcome) {
     case kErrorGpuNotFound:
     case kErrorUninitialized:
     case kErrorDriverNotLoaded:
-    case kErrorLibRmVersionMismatch: fatal_ = outcome; break;
+    case kErrorLibRmVersionMismatch:
+      if (!ended()) fatal_ = outcome;
+      break;
     case kErrorResetRequired: reset_required_ = true; break;
     default: break;
   }

@@ -1,0 +1,59 @@
+"""Where the real inputs and the real outside parts are."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+from .node import PROJECT
+from .processes import wait_for
+
+SHARED = Path(os.environ.get("GPUVET_SHARED", PROJECT.parent / "shared"))
+DATA = SHARED / "data"
+PARTS = Path(os.environ.get("GPUVET_CACHE", Path.home() / ".cache/gpuvet")) / "real"
+NVML_HEADER = PARTS / "nvml-header/targets/x86_64-linux/include/nvml.h"
+NVML_LIBRARY_FOLDER = PARTS / "libnvidia-ml1/usr/lib/x86_64-linux-gnu/nvidia/current"
+PROMETHEUS = PARTS / "prometheus/usr/bin/prometheus"
+PROMTOOL = PARTS / "prometheus/usr/bin/promtool"
+
+
+def data_files(pattern):
+    found = sorted(DATA.glob(pattern))
+    assert found, f"{DATA} has no {pattern}; set GPUVET_SHARED to the folder that holds data/ and facts/"
+    return found
+
+
+def table(name):
+    header, *rows = [line.split("\t") for line in (SHARED / "facts" / name).read_text().splitlines()]
+    return [dict(zip(header, row)) for row in rows]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Prometheus:
+    """A real server that scrapes one exporter, and ends with the node."""
+
+    def __init__(self, node, port, **job):
+        config = node.folder / "prometheus.yml"
+        job = {"job_name": "gpuvet", "static_configs": [{"targets": [f"127.0.0.1:{port}"]}], **job}
+        config.write_text(json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]}))
+        self.address = f"127.0.0.1:{free_port()}"
+        log = node.folder / "prometheus.log"
+        with open(log, "w") as output:
+            node.started.append(subprocess.Popen(
+                [PROMETHEUS, f"--config.file={config}", f"--storage.tsdb.path={node.folder}/tsdb",
+                 f"--web.listen-address={self.address}"], stderr=output))
+        wait_for(lambda: re.search("Server is ready", log.read_text()), seconds=60)
+
+    def query(self, expression):
+        """The labels and value of each series of the answer."""
+        url = f"http://{self.address}/api/v1/query?" + urllib.parse.urlencode({"query": expression})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
+            return [(series["metric"], float(series["value"][1])) for series in json.load(response)["data"]["result"]]
