@@ -8,7 +8,7 @@ CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
 export GPUVET_CACHE := $(CACHE)
 export PYTHONDONTWRITEBYTECODE := 1
 
-.PHONY: all run test test-sanitize test-real test-gpu bench lint format docs dist clean test-programs
+.PHONY: all run test test-sanitize test-real test-dcgm-headers test-gpu bench lint format docs dist clean test-programs
 .NOTPARALLEL:
 
 all:
@@ -35,8 +35,12 @@ test-sanitize:
 	$(BUILD)/sanitize/tests/unit_tests --gtest_brief=1
 
 test-real: test-programs
+	@scripts/install-packages real
 	@scripts/fetch-real-parts
 	$(PYTHON) -m pytest -q tests/real
+
+test-dcgm-headers:
+	PYTHONPATH=tests python3 tests/real/check_dcgm_abi.py $(or $(DCGM_HEADERS),/usr/include)
 
 # It needs only the binary and Python, since GPU machines often cannot install anything.
 test-gpu:
@@ -44,6 +48,7 @@ test-gpu:
 	PYTHONPATH=tests python3 -m unittest discover -v -s tests/gpu
 
 bench: test-programs
+	@scripts/fetch-real-parts
 	PYTHONPATH=tests $(PYTHON) bench/run.py
 
 lint: test-programs

@@ -6,8 +6,13 @@ add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE cli GTest::gtest_main ${RAPIDCHECK})
 target_compile_options(unit_tests PRIVATE -O0)
 
-# The simulated driver, under the real one's name, for LD_LIBRARY_PATH.
-add_library(nvidia-ml SHARED sim/scenario.cpp sim/nvml.cpp)
-target_include_directories(nvidia-ml PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_options(nvidia-ml PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(nvidia-ml PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+# The simulated libraries, under the real ones' names, for LD_LIBRARY_PATH.
+function(simulated_library name version folder)
+  add_library(${name} SHARED sim/scenario.cpp ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${name} PROPERTIES SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
+
+simulated_library(nvidia-ml 1 sim sim/nvml.cpp sim/nvml_monitoring.cpp)
+simulated_library(dcgm 4 sim-dcgm sim/dcgm.cpp)

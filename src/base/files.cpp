@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/stop.h"
 #include "base/text.h"
 
 namespace gpuvet {
@@ -75,6 +76,8 @@ Status WriteAll(int descriptor, std::string_view bytes, std::string_view name) {
     const ssize_t size = write(descriptor, bytes.data(), bytes.size());
     if (size < 0) return SystemError("cannot write", name);
     bytes.remove_prefix(static_cast<size_t>(size));
+    // The signal that cut this write short will not come again to end the next.
+    if (!bytes.empty() && StopRequested()) return Error{Format("cannot write {}: interrupted", name), EINTR};
   }
   return Ok();
 }

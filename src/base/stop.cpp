@@ -7,6 +7,7 @@ namespace gpuvet {
 namespace {
 
 std::atomic<int> stop_signal = 0;
+std::atomic<bool> reload_wanted = false;
 
 }  // namespace
 
@@ -22,6 +23,16 @@ void CatchStopSignals() {
 }
 
 bool StopRequested() { return stop_signal != 0; }
+
+void CatchReloadSignal() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*unused*/) { reload_wanted = true; };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGHUP, &action, nullptr);
+}
+
+bool ReloadRequested() { return reload_wanted; }
+bool TakeReloadRequest() { return reload_wanted.exchange(false); }
 
 void DieIfStopRequested() {
   if (!StopRequested()) return;

@@ -113,6 +113,13 @@ std::optional<int64_t> ParseInt(std::string_view text, int base) {
   return value;
 }
 
+std::optional<bool> ParseBool(std::string_view text) {
+  const std::string lower = Lower(text);
+  if (lower == "true" || lower == "t" || lower == "1" || lower == "yes" || lower == "on") return true;
+  if (lower == "false" || lower == "f" || lower == "0" || lower == "no" || lower == "off") return false;
+  return std::nullopt;
+}
+
 std::optional<double> ParseDouble(std::string_view text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

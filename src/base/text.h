@@ -34,6 +34,7 @@ std::string_view ValueOfKey(std::string_view lines, std::string_view key);
 
 // These take the whole text or nothing.
 std::optional<int64_t> ParseInt(std::string_view text, int base = 10);
+std::optional<bool> ParseBool(std::string_view text);
 std::optional<double> ParseDouble(std::string_view text);
 
 // "; did you mean X?" for the candidate nearest to a mistyped name; empty if none is near.

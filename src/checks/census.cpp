@@ -12,7 +12,7 @@ bool IsListed(const Gpu& gpu) { return gpu.state != GpuState::kVanished; }
 bool IsHidden(const PciBus& bus, const PciGpu& gpu, int64_t opened_gpus) {
   // NVML makes a GPU's device file if it can, so one that is absent from a restricted /dev was left out on
   // purpose.
-  const bool restricted = bus.confined || bus.has_device_files;
+  const bool restricted = !bus.whole_dev && (bus.confined || bus.has_device_files);
   switch (gpu.access) {
     case DeviceAccess::kAllowed: return false;
     case DeviceAccess::kDenied: return true;
@@ -20,7 +20,7 @@ bool IsHidden(const PciBus& bus, const PciGpu& gpu, int64_t opened_gpus) {
     case DeviceAccess::kUnknown: break;
   }
   // Containers also mask the file that gives the minor number. Hidden, if no usable device file is left over.
-  return restricted && bus.usable_device_files <= opened_gpus;
+  return (restricted || bus.confined) && bus.usable_device_files <= opened_gpus;
 }
 
 std::string WhyOutOfReach(const PciBus& bus, const PciGpu& gpu, int64_t opened_gpus) {

@@ -10,7 +10,8 @@
 namespace gpuvet {
 namespace {
 
-constexpr std::array kNodeSubjects = {CheckDriver, CheckPresence, CheckKernelLog, CheckGpuvetItself};
+constexpr std::array kNodeSubjects = {CheckDriver, CheckPresence, CheckKernelLog, CheckProfiling,
+                                      CheckGpuvetItself};
 constexpr std::array kGpuSubjects = {MemoryChecks, ThermalChecks, LinkChecks, ModeChecks};
 
 void RunGpuCheck(const GpuCheck& check, const Snapshot& snapshot, const Census& census, Report& report) {
@@ -65,6 +66,12 @@ Report RunChecks(const Snapshot& snapshot, const Selection& selection) {
     for (const GpuCheck& check : subject()) RunGpuCheck(check, snapshot, census, report);
   }
   ApplySelection(selection, report);
+  const auto needs_driver = [](const Skipped& skipped) {
+    return !Selects("xid", skipped.id) && !Selects("sxid", skipped.id) && skipped.id != kOffBusId &&
+           skipped.id != "state.file";
+  };
+  report.blind =
+      std::ranges::none_of(snapshot.gpus, &Gpu::ok) && std::ranges::any_of(report.skipped, needs_driver);
   std::ranges::stable_sort(report.findings, std::greater(), [](const Finding& finding) {
     return std::tuple(finding.severity, finding.action);
   });

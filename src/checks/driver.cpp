@@ -62,6 +62,9 @@ void CheckDriver(const Snapshot& snapshot, const Census& census, Report& report)
     if (!Selects("driver", entry.id)) continue;
     if (entry.id == fault) {
       report.findings.push_back(Describe(fault, snapshot, census));
+      for (const PciGpu* gpu : census.unaccounted) {
+        if (snapshot.gpus.empty()) report.unlisted.push_back(snapshot.GpuAt(gpu->pci));
+      }
     } else if (works) {
       report.passed.push_back({std::string(entry.id)});
     } else {

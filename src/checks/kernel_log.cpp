@@ -7,19 +7,6 @@
 namespace gpuvet {
 namespace {
 
-// The driver prints its plain "fallen off the bus" line just after the Xid 79.
-constexpr int64_t kRecordsOfOneEvent = 20;
-
-bool IsSuperseded(const LoggedFault& fault, const std::vector<LoggedFault>& faults) {
-  return std::ranges::any_of(faults, [&](const LoggedFault& other) {
-    if (other.pci != fault.pci) return false;
-    if (fault.id == kOffBusId)
-      return other.id == "xid.79" && other.position + kRecordsOfOneEvent >= fault.position;
-    // Each Xid 154 replaces the one before, and one that says "None" is the driver's word that it is over.
-    return fault.id == "xid.154" && other.id == fault.id && other.position > fault.position;
-  });
-}
-
 // One finding for each code and device, as grave as the gravest of its variants.
 void Add(Finding finding, int64_t count, std::vector<Finding>& findings) {
   const auto same = std::ranges::find_if(findings, [&](const Finding& other) {
@@ -48,8 +35,9 @@ void CheckKernelLog(const Snapshot& snapshot, const Census& census, Report& repo
       continue;
     }
     Finding finding = MakeLoggedFinding(fault, snapshot.GpuAt(fault.pci));
-    finding.evidence.push_back(
-        {snapshot.kernel_log ? snapshot.kernel_log->source : "remembered", fault.text, fault.position});
+    const Evidence line{snapshot.kernel_log ? snapshot.kernel_log->source : "remembered", fault.text,
+                        fault.position};
+    finding.evidence.push_back(fault.variant == kEventVariant ? Evidence{"NVML", fault.text} : line);
     Add(std::move(finding), fault.count, findings);
   }
 

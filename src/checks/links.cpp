@@ -91,6 +91,10 @@ void NvlinksDown(GpuCase& one) {
   if (*active < most && (wired_alike || *active > 0)) {
     raise(wired_alike ? Severity::kFail : Severity::kWarn, Confidence::kLikely,
           Format(", {} on another GPU", most));
+  } else if (most == 0 && wired_alike) {
+    // A cloud machine with one GPU of a board has its links switched off.
+    raise(one.snapshot.gpus.size() > 1 ? Severity::kWarn : Severity::kInfo, Confidence::kPossible,
+          ", and none on any other GPU");
   } else if (*active > 0 && !gpu["nvlinks_inactive"].text().value_or("").empty()) {
     raise(Severity::kInfo, Confidence::kPossible, ", which may be by design");
   }

@@ -38,6 +38,7 @@ bool LooksLikeConsoleCard(const PciGpu& card, const Snapshot& snapshot) {
 }
 
 void RaiseMissing(std::string_view id, const std::optional<GpuId>& gpu, Evidence evidence, Report& report) {
+  if (gpu && id == "gpu.missing") report.unlisted.push_back(*gpu);
   report.findings.emplace_back(MakeFinding(id, gpu)).evidence.push_back(std::move(evidence));
 }
 

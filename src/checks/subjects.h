@@ -11,6 +11,7 @@ namespace gpuvet {
 void CheckDriver(const Snapshot& snapshot, const Census& census, Report& report);
 void CheckPresence(const Snapshot& snapshot, const Census& census, Report& report);
 void CheckKernelLog(const Snapshot& snapshot, const Census& census, Report& report);
+void CheckProfiling(const Snapshot& snapshot, const Census& census, Report& report);
 void CheckGpuvetItself(const Snapshot& snapshot, const Census& census, Report& report);
 
 // Subjects whose checks each judge one GPU that has readings.

@@ -31,6 +31,8 @@ struct Option {
   std::string value_name;
   std::string help;
   Target target;
+  std::string variable;  // of the environment, which the option outranks
+  bool hidden = false;
 };
 
 struct CommonOptions {
@@ -46,9 +48,9 @@ struct CommonOptions {
 class Command {
  public:
   struct Help {
-    const char* name;
-    const char* summary;
-    const char* examples;
+    const char* name = "";
+    const char* summary = "";
+    const char* examples = "";
     bool runs_another = false;
   };
 
@@ -66,6 +68,7 @@ class Command {
 std::unique_ptr<Command> MakeStatusCommand();
 std::unique_ptr<Command> MakeCheckCommand();
 std::unique_ptr<Command> MakeServeCommand();
+std::unique_ptr<Command> MakeDmonCommand();
 std::unique_ptr<Command> MakeSnapshotCommand();
 std::unique_ptr<Command> MakeAckCommand();
 std::unique_ptr<Command> MakeReleaseCommand();

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include "base/folders.h"
 #include "base/format.h"
 #include "base/text.h"
 #include "cli/command.h"
@@ -26,11 +27,16 @@ std::vector<Option> OptionsOf(CommonOptions& common) {
 // Stores the text of an option's value, or says what is wrong with it.
 struct Store {
   const std::string& text;
+  bool may_be_empty = false;
 
-  std::string operator()(bool* /*flag*/) const { return {}; }
+  std::string operator()(bool* flag) const {
+    const std::optional<bool> value = ParseBool(text);
+    *flag = value.value_or(false);
+    return value ? "" : Format("takes true or false, not '{}'", text);
+  }
   std::string operator()(std::string* value) const {
     *value = text;
-    return text.empty() ? "must not be empty" : "";
+    return text.empty() && !may_be_empty ? "must not be empty" : "";
   }
   std::string operator()(std::vector<std::string>* values) const {
     const size_t before = values->size();
@@ -60,7 +66,7 @@ void Declare(CLI::App& app, const Option& option, const std::string& group) {
   } else {
     const auto store_each = [option](const CLI::results_t& texts) {
       for (const std::string& text : texts) {
-        const std::string problem = std::visit(Store{text}, option.target);
+        const std::string problem = std::visit(Store{text, !option.variable.empty()}, option.target);
         if (!problem.empty())
           throw CLI::ValidationError(Format("{} {}", Split(option.names, ',').back(), problem));
       }
@@ -70,7 +76,39 @@ void Declare(CLI::App& app, const Option& option, const std::string& group) {
         app.add_option(option.names, store_each, option.help)->type_name(option.value_name)->take_all();
     if (!option.names.starts_with('-')) declared->expected(0, -1)->allow_extra_args();
   }
-  declared->group(group);
+  declared->group(option.hidden ? "" : group);
+}
+
+Status ApplyEnvironment(const std::vector<Option>& options, const CLI::App& parser) {
+  for (const Option& option : options) {
+    const std::string text = option.variable.empty() ? "" : EnvironmentOr(option.variable.c_str(), "");
+    if (text.empty() || parser.count(std::string(Split(option.names, ',').back())) > 0) continue;
+    const std::string problem = std::visit(Store{text}, option.target);
+    if (!problem.empty()) return Error{Format("{} {}", option.variable, problem)};
+  }
+  return Ok();
+}
+
+// Go programs, and so the scripts that start dcgm-exporter, also take "-address X", "-c=1000" and "--name=".
+std::vector<std::string> FromGoSpelling(const std::vector<std::string>& arguments,
+                                        const std::vector<Option>& options) {
+  std::vector<std::string> respelled;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(0, equals);
+    respelled.push_back(argument);
+    for (const Option& option : options) {
+      const auto names = Split(option.names, ',');
+      if (!name.starts_with('-') ||
+          (std::ranges::count(names, name) == 0 && std::ranges::count(names, "-" + name) == 0))
+        continue;
+      const bool empty_value = equals == argument.size() - 1;
+      respelled.back() = std::string(names.back()) +
+                         (equals == std::string::npos || empty_value ? "" : argument.substr(equals));
+      if (empty_value) respelled.emplace_back();
+    }
+  }
+  return respelled;
 }
 
 // For arguments that nothing took.
@@ -91,8 +129,9 @@ std::string DescribeLeftover(const CLI::App& app, const std::string& argument) {
 }  // namespace
 
 int RunCommandLine(std::vector<std::string> arguments) {
-  const std::array commands = {MakeStatusCommand(),   MakeCheckCommand(), MakeServeCommand(),
-                               MakeSnapshotCommand(), MakeAckCommand(),   MakeReleaseCommand()};
+  const std::array commands = {MakeStatusCommand(), MakeCheckCommand(),    MakeServeCommand(),
+                               MakeDmonCommand(),   MakeSnapshotCommand(), MakeAckCommand(),
+                               MakeReleaseCommand()};
   CommonOptions common;
   if (const auto dashes = std::find(arguments.begin(), arguments.end(), "--"); dashes != arguments.end()) {
     common.command.assign(dashes + 1, arguments.end());
@@ -115,6 +154,10 @@ int RunCommandLine(std::vector<std::string> arguments) {
       Declare(parser, option, help.runs_another ? "" : "Common options");
   }
 
+  for (const auto& command : commands) {
+    if (std::string_view(command->help().name) == "serve" && std::ranges::count(arguments, "serve") > 0)
+      arguments = FromGoSpelling(arguments, command->Options());
+  }
   try {
     std::reverse(arguments.begin(), arguments.end());
     app.parse(arguments);
@@ -133,6 +176,8 @@ int RunCommandLine(std::vector<std::string> arguments) {
     }
     if (!common.command.empty() && !command->help().runs_another)
       return Fail(kExitUsage, {parser.get_name() + " takes nothing after --"});
+    if (const Status applied = ApplyEnvironment(command->Options(), parser); !applied)
+      return Fail(kExitUsage, applied.error());
     return command->Run(common);
   }
   std::cerr << app.help();

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "sources/dcgm/dcgm_worker.h"
 #include "sources/host/host_worker.h"
 #include "sources/nvml/nvml_worker.h"
 #include "worker/worker.h"
@@ -16,7 +17,9 @@ namespace {
 int RunAsWorker(int argc, char** argv) {
   Result<ParentLink> link = ParentLink::Adopt(argc, argv);
   if (!link) return Fail(kExitUsage, link.error());
-  &link->kind() == &kNvmlWorker ? nvml::RunWorker(*link) : host::RunWorker(*link);
+  if (&link->kind() == &kNvmlWorker) nvml::RunWorker(*link);
+  if (&link->kind() == &kHostWorker) host::RunWorker(*link);
+  if (&link->kind() == &kDcgmWorker) dcgm::RunWorker(*link);
   _exit(kExitOk);  // a vendor's exit handlers could hang too
 }
 
@@ -41,7 +44,12 @@ int main(int argc, char** argv) {
     if (argc < 1) return kExitUsage;
     if (std::string_view(argv[0]) == kWorkerProgramName) return RunAsWorker(argc, argv);
     SetUpProcess();
-    return RunCommandLine({argv + 1, argv + argc});
+    std::vector<std::string> arguments(argv + 1, argv + argc);
+    const std::string_view path = argv[0];
+    const bool asks_version = argc == 2 && (arguments[0] == "--version" || arguments[0] == "-v");
+    if (path.substr(path.rfind('/') + 1) == "dcgm-exporter" && !asks_version)
+      arguments.insert(arguments.begin(), "serve");
+    return RunCommandLine(std::move(arguments));
   } catch (const std::exception& error) {
     return Fail(kExitUnknown, {Format("internal error: {}", error.what())});
   }

@@ -28,7 +28,7 @@ Duration FromSeconds(double seconds) {
   return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
 }
 
-Result<CollectOptions> PrepareCollection(const CommonOptions& common, nvml::Extras extras) {
+Result<CollectOptions> PrepareCollection(const CommonOptions& common, const Extras& extras) {
   if (!common.root.empty() && !Exists(common.root + "/."))
     return SystemError("cannot use --root", common.root);
   const Result<Settings> settings = LoadSettings(common, {});
@@ -52,10 +52,12 @@ Result<Snapshot> ReadSavedNode(const CommonOptions& common) {
   return snapshot;
 }
 
-Result<Snapshot> ReadNodeOnce(const CommonOptions& common, nvml::Extras extras) {
+Result<Snapshot> ReadNodeOnce(const CommonOptions& common, const Extras& extras,
+                              const std::string& dcgm_engine) {
   if (!common.from.empty()) return ReadSavedNode(common);
-  const Result<CollectOptions> options = PrepareCollection(common, extras);
+  Result<CollectOptions> options = PrepareCollection(common, extras);
   if (!options) return options.error();
+  options->dcgm_engine = dcgm_engine;
   std::optional<Snapshot> snapshot = Collector(*options).Next();
   DieIfStopRequested();
   return std::move(snapshot).value();

@@ -1,5 +1,6 @@
 #include "cli/output.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,11 +9,25 @@
 #include "base/files.h"
 #include "base/format.h"
 #include "cli/command.h"
+#include "render/json.h"
 
 namespace gpuvet {
 
+namespace {
+
+bool json_log = false;
+
+}  // namespace
+
+void UseJsonLog() { json_log = true; }
+
 void Say(std::string_view message) {
-  (void)WriteAll(STDERR_FILENO, Format("gpuvet: {}\n", Printable(message)), "standard error");
+  const std::string line = json_log ? LogLineAsJson(message) : Format("gpuvet: {}\n", Printable(message));
+  (void)WriteAll(STDERR_FILENO, line, "standard error");
+}
+
+void Log(std::string_view message) {
+  if (pollfd log{STDERR_FILENO, POLLOUT, 0}; poll(&log, 1, 0) == 1) Say(message);
 }
 
 int Fail(int exit_status, const Error& error) {

@@ -10,6 +10,9 @@ namespace gpuvet {
 
 // A line on standard error.
 void Say(std::string_view message);
+// The same, but dropped if it would block: a log that nobody reads must not stop the sampling.
+void Log(std::string_view message);
+void UseJsonLog();
 // Says the error, and returns `exit_status`.
 int Fail(int exit_status, const Error& error);
 // Writes a result to standard output, or atomically to `file` if that is set. Returns an exit status.

@@ -20,7 +20,7 @@ class ReleaseCommand : public Command {
     if (common.command.empty())
       return Fail(kExitUsage, {"release needs a command: gpuvet release -- COMMAND"});
     if (!common.from.empty()) return Fail(kExitUsage, {"release acts on this node, and cannot take --from"});
-    const Result<int> status = RunReleased(common.command);
+    const Result<int> status = RunReleased(common.command, Say);
     return status ? *status
                   : Fail(kExitOwnFailure, status.error().Within(common.command[0] + " was not run"));
   }

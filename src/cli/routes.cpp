@@ -17,8 +17,10 @@ std::shared_ptr<const std::string> Share(std::string text) {
 
 }  // namespace
 
-void Routes::Publish(Snapshot snapshot) {
-  auto publication = std::make_shared<const Publication>(Publication{std::move(snapshot), Now()});
+void Routes::Publish(Snapshot snapshot, std::shared_ptr<const MetricsOptions> options) {
+  RecentEvents recent = history_.Update(snapshot, Now());
+  auto publication = std::make_shared<const Publication>(
+      Publication{std::move(snapshot), std::move(options), std::move(recent), Now()});
   const std::lock_guard lock(mutex_);
   latest_.swap(publication);
 }
@@ -65,7 +67,9 @@ HttpResponse Routes::Answer(std::string_view path) {
     return {view_.report.verdict() == Verdict::kFail ? 503U : 200U, "application/json",
             Share(PublicReportAsJson(view_.report))};
   }
-  if (!view_.metrics) view_.metrics = Share(RenderMetrics(view_.snapshot(), view_.report, options_));
+  if (!view_.metrics)
+    view_.metrics =
+        Share(RenderMetrics(view_.snapshot(), view_.report, *view_.source->options, view_.source->recent));
   return {200, "text/plain; version=0.0.4; charset=utf-8", view_.metrics};
 }
 

@@ -14,15 +14,16 @@ namespace gpuvet {
 class Routes {
  public:
   // Without `max_age` the node is a saved one: its readings do not age, and no release concerns it.
-  Routes(MetricsOptions options, std::optional<Duration> max_age)
-      : options_(std::move(options)), max_age_(max_age) {}
+  Routes(EventWindows windows, std::optional<Duration> max_age) : history_(windows), max_age_(max_age) {}
 
-  void Publish(Snapshot snapshot);
+  void Publish(Snapshot snapshot, std::shared_ptr<const MetricsOptions> options);
   HttpResponse Answer(std::string_view path);
 
  private:
   struct Publication {
     Snapshot snapshot;
+    std::shared_ptr<const MetricsOptions> options;
+    RecentEvents recent;
     Time at;
   };
   struct View {
@@ -39,7 +40,7 @@ class Routes {
   std::shared_ptr<const Publication> Latest();
   void Refresh();
 
-  MetricsOptions options_;
+  EventHistory history_;  // the main thread's alone
   std::optional<Duration> max_age_;
   std::mutex mutex_;
   std::shared_ptr<const Publication> latest_;

@@ -1,128 +1,136 @@
 #include <poll.h>
 
-#include <set>
-
 #include "base/folders.h"
 #include "base/format.h"
 #include "base/stop.h"
 #include "checks/checks.h"
+#include "cli/change_log.h"
 #include "cli/node_input.h"
 #include "cli/output.h"
 #include "cli/routes.h"
+#include "cli/serve_files.h"
+#include "cli/serve_flags.h"
 #include "exporter/listener.h"
 
 namespace gpuvet {
 namespace {
 
-constexpr int64_t kDefaultIntervalMs = 30'000;
+constexpr std::string_view kSiteCounters = "/etc/dcgm-exporter/default-counters.csv";
 
-// Tells standard error of each change in the sources and the GPUs, once.
-class ChangeLog {
- public:
-  void Note(const Snapshot& snapshot) {
-    std::set<std::string> states;
-    for (const SourceHealth& source : snapshot.Sources()) {
-      Record(states, Format("{} is {}", source.name, source.up ? "up" : "down"), source.detail, true);
-    }
-    for (const Gpu& gpu : snapshot.gpus) {
-      if (gpu.state == GpuState::kNotRead) continue;
-      const std::string detail = gpu.call.empty() ? "" : Format("{}: {}", gpu.call, gpu.detail);
-      Record(states, Format("{} is {}", gpu.id.Label(), NameOf(gpu.state)), detail,
-             !gpu.ok() || any_gpu_was_down_);
-    }
-    if (!snapshot.not_remembered.empty())
-      Record(states, "faults are not remembered across restarts", snapshot.not_remembered, true);
-    any_gpu_was_down_ = std::ranges::any_of(
-        snapshot.gpus, [](const Gpu& gpu) { return !gpu.ok() && gpu.state != GpuState::kNotRead; });
-    states_ = std::move(states);
-  }
-
- private:
-  void Record(std::set<std::string>& states, const std::string& state, const std::string& detail,
-              bool worth_saying) const {
-    states.insert(state);
-    // A log that nobody reads must not stop the sampling.
-    pollfd log{STDERR_FILENO, POLLOUT, 0};
-    if (worth_saying && !states_.contains(state) && poll(&log, 1, 0) == 1)
-      Say(detail.empty() ? state : Format("{} ({})", state, detail));
-  }
-
-  std::set<std::string> states_;
-  bool any_gpu_was_down_ = false;
-};
+Extras ExtrasForServing(const MetricsOptions& metrics) {
+  Extras extras = ExtrasFor(metrics);
+  extras.xid_events = true;
+  return extras;
+}
 
 class ServeCommand : public Command {
  public:
   [[nodiscard]] Help help() const override {
-    return {"serve", "Serve the GPUs' metrics to Prometheus",
+    return {"serve", "Serve the GPUs' metrics to Prometheus, as dcgm-exporter does",
             "  gpuvet serve\n"
-            "  gpuvet serve -a 127.0.0.1:9400 -c 5000\n"
-            "  gpuvet serve --once --output /var/lib/node_exporter/gpu.prom"};
+            "  gpuvet serve -a 127.0.0.1:9400 -c 5000 -f counters.csv\n"
+            "  gpuvet serve --once --output /var/lib/node_exporter/gpu.prom\n\n"
+            "dcgm-exporter's environment variables work too, and its other flags are known."};
   }
 
-  std::vector<Option> Options() override {
-    return {{"-a,--address", "ADDR", "Where to listen (default :9400)", &address_},
-            {"-c,--collect-interval", "MS", "The time between samples (default 30000)",
-             Option::Whole{&interval_ms_, 1, 86'400'000}},
-            {"--once", "", "Print one scrape and exit", &once_},
-            {"--output", "FILE", "With --once: write it there, atomically", &output_}};
-  }
+  std::vector<Option> Options() override { return flags_.Options(); }
 
   int Run(const CommonOptions& common) override {
-    if (!output_.empty() && !once_) return Fail(kExitUsage, {"--output needs --once"});
-    if (common.from.empty()) metrics_.hostname = EnvironmentOr("NODE_NAME", "");
-    if (!once_) return common.from.empty() ? ServeLive(common) : ServeSaved(common);
-    const Result<Snapshot> snapshot = ReadNodeOnce(common);
-    if (!snapshot) return Fail(kExitUsage, snapshot.error());
-    return Emit(RenderMetrics(*snapshot, RunChecks(*snapshot), metrics_), output_);
+    if (const Status vetted = flags_.Vet(); !vetted) return Fail(kExitUsage, vetted.error());
+    Result<ServeFiles> files = LoadFiles(common);
+    const Result<int> exit_status = !files                ? files.error()
+                                    : flags_.once         ? PrintOnce(common, *files->metrics())
+                                    : common.from.empty() ? ServeLive(common, *files)
+                                                          : ServeSaved(common, *files);
+    return exit_status ? *exit_status : Fail(kExitUsage, exit_status.error());
   }
 
  private:
-  static HttpServer Start(Fd listener, Routes& routes) {
-    Say(Format("serving http://{}/metrics", AddressOf(listener)));
-    return {std::move(listener), [&routes](std::string_view path) { return routes.Answer(path); }};
+  [[nodiscard]] Result<ServeFiles> LoadFiles(const CommonOptions& common) const {
+    Result<MetricsOptions> metrics = flags_.Metrics();
+    if (!metrics) return metrics.error();
+    std::string counters = flags_.counters_file;
+    if (common.from.empty()) {
+      metrics->hostname = EnvironmentOr("NODE_NAME", "");
+      if (counters.empty() && Exists(Root(common.root) / kSiteCounters))
+        counters = Root(common.root) / kSiteCounters;
+    }
+    return ServeFiles::Load(std::move(*metrics), counters, flags_.once ? "" : flags_.web_config_file);
   }
 
-  int ServeSaved(const CommonOptions& common) {
-    Result<Snapshot> snapshot = ReadSavedNode(common);
-    if (!snapshot) return Fail(kExitUsage, snapshot.error());
-    Result<Fd> listener = Listen(address_);
-    if (!listener) return Fail(kExitUsage, listener.error());
-    Routes routes(metrics_, std::nullopt);
-    routes.Publish(std::move(*snapshot));
+  [[nodiscard]] Result<int> PrintOnce(const CommonOptions& common, const MetricsOptions& metrics) const {
+    const Result<Snapshot> snapshot = ReadNodeOnce(common, ExtrasFor(metrics), flags_.engine);
+    if (!snapshot) return snapshot.error();
+    ChangeLog().NoteFields(*snapshot, metrics.counters.Fields());
+    return Emit(
+        RenderMetrics(*snapshot, RunChecks(*snapshot), metrics, EventHistory().Update(*snapshot, Now())),
+        flags_.output);
+  }
+
+  [[nodiscard]] Result<std::vector<Fd>> OpenListeners() const {
+    if (flags_.systemd_socket) return InheritListeners();
+    Result<Fd> listener = Listen(flags_.address);
+    if (!listener) return listener.error();
+    std::vector<Fd> listeners;
+    listeners.push_back(std::move(*listener));
+    return listeners;
+  }
+
+  static HttpServer Start(const std::vector<Fd>& listeners, const WebConfig& web, Routes& routes) {
+    for (const Fd& listener : listeners)
+      Log(Format("serving {}://{}/metrics", web.tls ? "https" : "http", AddressOf(listener)));
+    return {listeners, web, [&routes](std::string_view path) { return routes.Answer(path); }};
+  }
+
+  // Returns whether the metrics to serve have changed.
+  static bool Reload(ServeFiles& files, HttpServer& server) {
+    const bool forced = TakeReloadRequest();
+    if (files.RefreshWebConfig(forced)) server.Reconfigure(files.web());
+    return files.RefreshCounters(forced);
+  }
+
+  Result<int> ServeSaved(const CommonOptions& common, ServeFiles& files) const {
+    const Result<Snapshot> snapshot = ReadSavedNode(common);
+    const Result<std::vector<Fd>> listeners = snapshot ? OpenListeners() : snapshot.error();
+    if (!listeners) return listeners.error();
+    Routes routes(files.metrics()->windows, std::nullopt);
+    routes.Publish(*snapshot, files.metrics());
     CatchStopSignals();
-    const HttpServer server = Start(std::move(*listener), routes);
-    while (!StopRequested()) poll(nullptr, 0, 1000);
-    return kExitOk;
-  }
-
-  int ServeLive(const CommonOptions& common) {
-    Result<CollectOptions> options = PrepareCollection(common, {});
-    if (!options) return Fail(kExitUsage, options.error());
-    Result<Fd> listener = Listen(address_);
-    if (!listener) return Fail(kExitUsage, listener.error());
-    options->interval = FromMs(interval_ms_.value_or(kDefaultIntervalMs));
-    Routes routes(metrics_, 2 * *options->interval + options->timeout);
-    Collector collector(*options);
-
-    // The first snapshot comes within moments, with or without the driver. Until then clients wait in the
-    // queue.
-    std::optional<Snapshot> snapshot = collector.Next();
-    if (!snapshot) return kExitOk;
-    routes.Publish(*snapshot);
-    const HttpServer server = Start(std::move(*listener), routes);
-    for (ChangeLog log; snapshot; snapshot = collector.Next()) {
-      log.Note(*snapshot);
-      routes.Publish(std::move(*snapshot));
+    CatchReloadSignal();
+    HttpServer server = Start(*listeners, files.web(), routes);
+    for (; !StopRequested(); poll(nullptr, 0, 1000)) {
+      if (Reload(files, server)) routes.Publish(*snapshot, files.metrics());
     }
     return kExitOk;
   }
 
-  std::string address_ = ":9400";
-  std::optional<int64_t> interval_ms_;
-  bool once_ = false;
-  std::string output_;
-  MetricsOptions metrics_;
+  Result<int> ServeLive(const CommonOptions& common, ServeFiles& files) const {
+    Result<CollectOptions> options = PrepareCollection(common, ExtrasForServing(*files.metrics()));
+    const Result<std::vector<Fd>> listeners = options ? OpenListeners() : options.error();
+    if (!listeners) return listeners.error();
+    CatchReloadSignal();
+    options->interval = FromMs(*flags_.interval_ms);
+    options->dcgm_engine = flags_.engine;
+    Routes routes(files.metrics()->windows, 2 * *options->interval + options->timeout);
+    Collector collector(*options);
+
+    // The first snapshot comes within half a second, with or without the driver. Clients wait in the queue
+    // for it.
+    std::optional<Snapshot> snapshot = collector.Next();
+    if (!snapshot) return kExitOk;
+    routes.Publish(*snapshot, files.metrics());
+    HttpServer server = Start(*listeners, files.web(), routes);
+    for (ChangeLog log; snapshot; snapshot = collector.Next()) {
+      if (Reload(files, server)) collector.Reconfigure(ExtrasForServing(*files.metrics()));
+      log.NoteSources(*snapshot);
+      log.NoteTrouble(*snapshot);
+      log.NoteFields(*snapshot, files.metrics()->counters.Fields());
+      routes.Publish(std::move(*snapshot), files.metrics());
+    }
+    return kExitOk;
+  }
+
+  ServeFlags flags_;
 };
 
 }  // namespace

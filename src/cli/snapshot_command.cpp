@@ -18,7 +18,8 @@ class SnapshotCommand : public Command {
   }
 
   int Run(const CommonOptions& common) override {
-    const Result<Snapshot> snapshot = ReadNodeOnce(common, {.processes = true, .pcie_throughput = true});
+    const Result<Snapshot> snapshot = ReadNodeOnce(
+        common, {.processes = true, .details = true, .pcie_throughput = true, .instances = true});
     if (!snapshot) return Fail(kExitUsage, snapshot.error());
     return Emit(WriteSnapshot(*snapshot), output_);
   }

@@ -8,8 +8,6 @@
 namespace gpuvet {
 namespace {
 
-constexpr nvml::Extras kWithProcesses{.processes = true};
-
 // Drawn over the last frame, which does not flicker as clearing would. Long lines are cut, not wrapped.
 std::string Redraw(std::string_view frame, const Terminal& terminal) {
   std::vector<std::string_view> lines = Split(frame, '\n');
@@ -41,7 +39,7 @@ class StatusCommand : public Command {
 
   int Run(const CommonOptions& common) override {
     if (watch_) return Watch(common);
-    const Result<Snapshot> snapshot = ReadNodeOnce(common, kWithProcesses);
+    const Result<Snapshot> snapshot = ReadNodeOnce(common, {.processes = true});
     if (!snapshot) return Fail(kExitUsage, snapshot.error());
     return Emit(Frame(*snapshot, common.json));
   }
@@ -58,7 +56,7 @@ class StatusCommand : public Command {
   [[nodiscard]] int Watch(const CommonOptions& common) const {
     if (!common.from.empty())
       return Fail(kExitUsage, {"--watch needs the live node, and --from gives a saved one"});
-    Result<CollectOptions> options = PrepareCollection(common, kWithProcesses);
+    Result<CollectOptions> options = PrepareCollection(common, {.processes = true});
     if (!options) return Fail(kExitUsage, options.error());
     options->interval = FromSeconds(interval_s_);
     Collector collector(*options);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -22,9 +23,12 @@ namespace {
 constexpr Duration kKillAfter = 500ms;
 constexpr Duration kGiveUpAfter = 2s;
 
+constexpr std::string_view kFirstPidNamespace = "pid:[4026531836]";  // fixed in the kernel
+
 struct Holder {
   pid_t pid;
   int64_t start_ticks;
+  const WorkerKind* kind;
 };
 
 // A release in a moved run folder binds only the commands that use that folder.
@@ -46,7 +50,7 @@ std::vector<Holder> FindHolders() {
     if (!name || !name->kind->holds_driver) continue;
     const auto process = ReadProcessState(pid);
     if (process && !process->ended && ObeysOurFolder(pid, *process))
-      holders.push_back({pid, process->start_ticks});
+      holders.push_back({pid, process->start_ticks, name->kind});
   }
   return holders;
 }
@@ -60,11 +64,25 @@ void SignalAndWait(std::vector<Holder>& holders, int signal_number, Time until) 
   }
 }
 
-Status EvictWorkers() {
+std::string DescribeOutsideEngine(const std::vector<Holder>& holders) {
+  constexpr std::string_view kAdvice =
+      "still holds the driver. gpuvet lets go of it, and does not stop it: systemctl stop nvidia-dcgm";
+  for (const pid_t pid : ListProcesses()) {
+    if (ProcessName(pid) == kHostEngineName)
+      return Format("DCGM's host engine ({}, pid {}) {}", kHostEngineName, pid, kAdvice);
+  }
+  const bool connected = std::ranges::count(holders, &kDcgmClientWorker, &Holder::kind) > 0;
+  return connected ? Format("DCGM's host engine ({}) {}", kHostEngineName, kAdvice) : "";
+}
+
+Status EvictWorkers(const Notice& notice) {
   const Time start = Now();
   std::vector<Holder> holders = FindHolders();
+  if (const std::string engine = DescribeOutsideEngine(holders); !engine.empty()) notice(engine);
   SignalAndWait(holders, SIGTERM, start + kKillAfter);
   SignalAndWait(holders, SIGKILL, start + kGiveUpAfter);
+  // From inside a container the host's workers cannot be seen, and need time to notice by themselves.
+  if (LinkName("/proc/self/ns/pid") != kFirstPidNamespace) SleepFor(start + kReleasePoll + 100ms - Now());
   if (holders.empty()) return Ok();
   std::vector<std::string> names;
   for (const Holder& holder : holders) {
@@ -105,14 +123,14 @@ int AwaitCommand(pid_t child, const sigset_t& watched) {
 
 }  // namespace
 
-Result<int> RunReleased(const std::vector<std::string>& command) {
+Result<int> RunReleased(const std::vector<std::string>& command, const Notice& notice) {
   Result<ReleaseLock> lock = ReleaseLock::Take();
   if (!lock) {
     const bool denied = lock.error().system_code == EACCES || lock.error().system_code == EPERM;
     return denied ? lock.error().Within("only root or the owner of the run folder may release")
                   : lock.error();
   }
-  if (const Status evicted = EvictWorkers(); !evicted) return evicted.error();
+  if (const Status evicted = EvictWorkers(notice); !evicted) return evicted.error();
 
   sigset_t watched;
   sigset_t original;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,11 @@
 
 namespace gpuvet {
 
+// Tells the user something that does not stop the release.
+using Notice = std::function<void(std::string_view)>;
+
 // Gets every gpuvet worker off the driver, runs the command, and returns its exit status as a shell gives it.
 // After an error the command has not run.
-Result<int> RunReleased(const std::vector<std::string>& command);
+Result<int> RunReleased(const std::vector<std::string>& command, const Notice& notice);
 
 }  // namespace gpuvet

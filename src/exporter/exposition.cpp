@@ -21,6 +21,11 @@ Labels& Labels::Add(std::string_view name, std::string_view value) {
   return *this;
 }
 
+Labels& Labels::Append(const Labels& more) {
+  text_.append(text_.empty() || more.text_.empty() ? "" : ",").append(more.text_);
+  return *this;
+}
+
 void Exposition::Family(std::string_view name, std::string_view type, std::string_view help) {
   name_ = name;
   heading_ = Format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, Escaped(help), type);

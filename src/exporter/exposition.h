@@ -13,6 +13,7 @@ class Labels {
   Labels& AddUnlessEmpty(std::string_view name, std::string_view value) {
     return value.empty() ? *this : Add(name, value);
   }
+  Labels& Append(const Labels& more);
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:
@@ -24,6 +25,7 @@ class Exposition {
  public:
   void Family(std::string_view name, std::string_view type, std::string_view help);
   void Sample(const Labels& labels, std::string_view value);
+  void Sample(const Labels& labels, int64_t value) { Sample(labels, std::to_string(value)); }
   std::string Take() { return std::move(text_); }
 
  private:

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/fd.h"
+#include "exporter/web_config.h"
 
 namespace gpuvet {
 
@@ -26,10 +27,13 @@ class HttpServer {
   // It runs on the server's thread, and must not block.
   using Handler = std::function<HttpResponse(std::string_view path)>;
 
-  HttpServer(Fd listener, Handler handler);
+  HttpServer(const std::vector<Fd>& listeners, WebConfig config, Handler handler);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();
+
+  // Connections made under the old config are closed.
+  void Reconfigure(WebConfig config);
 
  private:
   class Engine;

@@ -1,5 +1,6 @@
 #include "exporter/listener.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -8,6 +9,7 @@
 #include <cerrno>
 #include <memory>
 
+#include "base/folders.h"
 #include "base/format.h"
 #include "base/text.h"
 
@@ -19,7 +21,8 @@ Result<Fd> ListenOn(const std::string& host, const std::string& port, const std:
   hints.ai_socktype = SOCK_STREAM;
   hints.ai_flags = AI_NUMERICSERV;
   addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), port.c_str(), &hints, &found); code != 0) {
+  if (const int code = getaddrinfo(host.c_str(), port.c_str(), &hints, &found);
+      code != 0 || found == nullptr) {
     return Error{Format("cannot listen on {}: {}", address, gai_strerror(code))};
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
@@ -55,6 +58,27 @@ Result<Fd> Listen(const std::string& address) {
   Result<Fd> both_families = ListenOn("::", port, address);
   if (both_families || both_families.error().system_code == EADDRINUSE) return both_families;
   return ListenOn("0.0.0.0", port, address);
+}
+
+Result<std::vector<Fd>> InheritListeners() {
+  constexpr int kFirstPassed = 3;
+  const int64_t count = ParseInt(EnvironmentOr("LISTEN_FDS", "")).value_or(0);
+  if (ParseInt(EnvironmentOr("LISTEN_PID", "")) != getpid() || count < 1 || count > 64) {
+    return Error{"--web-systemd-socket is set, but systemd passed no socket (LISTEN_PID, LISTEN_FDS)"};
+  }
+  std::vector<Fd> listeners;
+  for (int descriptor = kFirstPassed; descriptor < kFirstPassed + count; ++descriptor) {
+    int listens = 0;
+    socklen_t size = sizeof listens;
+    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0) {
+      return Error{Format(
+          "descriptor {} from systemd is no listening socket: the unit needs ListenStream= and Accept=no",
+          descriptor)};
+    }
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    listeners.emplace_back(descriptor);
+  }
+  return listeners;
 }
 
 std::string AddressOf(const Fd& listener) {

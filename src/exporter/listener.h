@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/result.h"
@@ -9,6 +10,8 @@ namespace gpuvet {
 
 // Takes HOST:PORT, [IPV6]:PORT, or :PORT for all addresses.
 Result<Fd> Listen(const std::string& address);
+// The sockets that systemd has passed in.
+Result<std::vector<Fd>> InheritListeners();
 // Where a socket listens, with the port that the kernel chose for port 0.
 std::string AddressOf(const Fd& listener);
 

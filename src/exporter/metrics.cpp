@@ -1,91 +1,78 @@
 #include "exporter/metrics.h"
 
-#include <algorithm>
-#include <set>
-
 #include "base/format.h"
-#include "exporter/exposition.h"
+#include "base/text.h"
+#include "exporter/scrape.h"
 #include "model/xid_table.h"
 
 namespace gpuvet {
 namespace {
 
-std::string_view Bit(bool set) { return set ? "1" : "0"; }
-
-Labels LabelsOf(const GpuId& gpu, const Snapshot& snapshot, const MetricsOptions& options) {
-  const std::string index = gpu.index ? std::to_string(*gpu.index) : "";
-  Labels labels;
-  labels.Add("gpu", index).Add("UUID", gpu.uuid).Add("pci_bus_id", gpu.pci ? gpu.pci->NvmlForm() : "");
-  // As in dcgm-exporter, this is the index and not the minor number.
-  labels.Add("device", index.empty() ? "" : "nvidia" + index).Add("modelName", gpu.name);
-  labels.AddUnlessEmpty("Hostname", options.hostname.empty() ? snapshot.node.hostname : options.hostname);
-  return labels.AddUnlessEmpty("DCGM_FI_DRIVER_VERSION", snapshot.driver.version);
+// dcgm-exporter's six decimals, except where a change of unit has moved the digits that matter past them.
+std::string ValueText(const NamedField& field, const Reading& reading) {
+  if (reading.integer()) return std::to_string(*reading.integer());
+  if (!reading.number()) return reading.text().value_or("");
+  return field.scale == 1 ? Format("{:f}", *reading.number()) : Format("{}", *reading.number());
 }
 
-void WriteReading(Field field, const Reading& reading, const Labels& labels, Exposition& out) {
-  if (!reading.number()) return;
-  const std::string value =
-      reading.integer() ? std::to_string(*reading.integer()) : Format("{:f}", *reading.number());
-  if (field != Field("last_xid")) return out.Sample(labels, value);
-  const int64_t xid = *reading.integer();
-  out.Sample(
-      Labels(labels).Add("err_code", value).Add("err_msg", xid == 0 ? "No Error" : LookUpXid(xid).meaning),
-      value);
-}
-
-void WriteGpusUp(const Snapshot& snapshot, const Report& report, const MetricsOptions& options,
-                 Exposition& out) {
-  out.Family("gpuvet_gpu_up", "gauge", "Whether the GPU gives readings.");
-  // Nobody knows during a release, and a 0 would raise the alarm for a lost GPU.
-  if (snapshot.driver.state == DriverState::kReleased) return;
-  for (const Gpu& gpu : snapshot.gpus) {
-    if (gpu.state != GpuState::kDenied && gpu.state != GpuState::kVanished)
-      out.Sample(LabelsOf(gpu.id, snapshot, options), Bit(gpu.ok()));
-  }
-  for (const Finding& finding : report.findings) {
-    if (finding.id == "gpu.missing" && finding.gpu)
-      out.Sample(LabelsOf(*finding.gpu, snapshot, options), "0");
-  }
-}
-
-void WriteSources(const Snapshot& snapshot, Exposition& out) {
-  out.Family("gpuvet_source_up", "gauge", "Whether the source can be read.");
-  for (const SourceHealth& source : snapshot.Sources())
-    out.Sample(Labels().Add("source", source.name), Bit(source.up));
-}
-
-void WriteFindings(const Report& report, Exposition& out) {
-  out.Family("gpuvet_finding", "gauge", "A finding that holds now.");
-  std::set<std::string> written;
-  for (const Finding& finding : report.findings) {
-    const GpuId gpu = finding.gpu.value_or(GpuId{.pci = finding.nvswitch});
-    Labels labels;
-    labels.Add("id", finding.id)
-        .Add("severity", NameOf(finding.severity))
-        .Add("action", NameOf(finding.action));
-    labels.Add("UUID", gpu.uuid).Add("pci_bus_id", gpu.pci ? gpu.pci->NvmlForm() : "");
-    if (written.insert(labels.text()).second) out.Sample(labels, "1");
+void WriteField(const NamedField& field, Scrape& scrape) {
+  for (const Scrape::Subject& subject : scrape.subjects) {
+    if (!subject.gpu->ok()) continue;
+    const Reading reading = field.Read(scrape.snapshot, *subject.gpu, subject.instance);
+    if (!reading.number()) continue;
+    const std::string value = ValueText(field, reading);
+    if (!field.Is("last_xid")) {
+      scrape.out.Sample(subject.labels, value);
+      continue;
+    }
+    const std::string_view meaning =
+        reading.integer() == 0 ? "No Error" : LookUpXid(*reading.integer()).meaning;
+    scrape.out.Sample(Labels(subject.labels).Add("err_code", value).Add("err_msg", meaning), value);
   }
 }
 
 }  // namespace
 
-std::string RenderMetrics(const Snapshot& snapshot, const Report& report, const MetricsOptions& options) {
-  std::vector<std::pair<const Gpu*, Labels>> gpus;
-  for (const Gpu& gpu : snapshot.gpus) {
-    if (gpu.ok()) gpus.emplace_back(&gpu, LabelsOf(gpu.id, snapshot, options));
+Scrape::Scrape(const Snapshot& node, const Report& findings, const MetricsOptions& how,
+               const RecentEvents& history)
+    : snapshot(node), report(findings), options(how), recent(history) {
+  for (const Entity& entity : options.devices.Select(snapshot))
+    subjects.push_back({entity, LabelsOf(*entity.gpu, entity.instance)});
+}
+
+Labels Scrape::LabelsOf(const Gpu& gpu, const MigInstance* instance) const {
+  const GpuId& id = gpu.id;
+  const std::string index = id.index ? std::to_string(*id.index) : "";
+  Labels labels;
+  labels.Add("gpu", index)
+      .Add(options.uuid_label, id.uuid)
+      .Add("pci_bus_id", id.pci ? id.pci->NvmlForm() : "");
+  // As in dcgm-exporter, this is the index and not the minor number.
+  labels.Add("device", index.empty() ? "" : "nvidia" + index);
+  labels.Add("modelName", options.dashes_in_model_name ? ReplaceAll(id.name, " ", "-") : id.name);
+  if (instance != nullptr)
+    labels.Add("GPU_I_PROFILE", instance->profile).Add("GPU_I_ID", std::to_string(instance->id));
+  if (!options.host_label.empty())
+    labels.AddUnlessEmpty(options.host_label,
+                          options.hostname.empty() ? snapshot.node.hostname : options.hostname);
+  for (const NamedField& field : options.counters.labels)
+    labels.AddUnlessEmpty(field.name, ValueText(field, field.Read(snapshot, gpu, instance)));
+  return labels;
+}
+
+std::string RenderMetrics(const Snapshot& snapshot, const Report& report, const MetricsOptions& options,
+                          const RecentEvents& recent) {
+  Scrape scrape(snapshot, report, options, recent);
+  for (const Counter& counter : options.counters.metrics) {
+    scrape.out.Family(counter.name, counter.type, counter.help);
+    if (const auto* field = std::get_if<NamedField>(&counter.content)) {
+      WriteField(*field, scrape);
+    } else {
+      WriteExporterMetric(std::get<ExporterMetric>(counter.content), scrape);
+    }
   }
-  Exposition out;
-  for (const Counter& counter : options.counters) {
-    out.Family(counter.name, counter.type, counter.help);
-    for (const auto& [gpu, labels] : gpus) WriteReading(counter.field, (*gpu)[counter.field], labels, out);
-  }
-  WriteGpusUp(snapshot, report, options, out);
-  WriteSources(snapshot, out);
-  WriteFindings(report, out);
-  out.Family("gpuvet_released", "gauge", "Whether gpuvet has let go of the driver for a release.");
-  out.Sample({}, Bit(snapshot.driver.state == DriverState::kReleased));
-  return out.Take();
+  WriteOwnMetrics(scrape);
+  return scrape.out.Take();
 }
 
 }  // namespace gpuvet

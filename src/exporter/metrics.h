@@ -1,20 +1,27 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "exporter/counters.h"
+#include "exporter/event_history.h"
+#include "model/entities.h"
 #include "model/finding.h"
-#include "model/snapshot.h"
 
 namespace gpuvet {
 
 struct MetricsOptions {
-  std::vector<Counter> counters = DefaultCounters();
-  std::string hostname;  // in place of the snapshot's, if set
+  Counters counters = DefaultCounters();
+  EntitySelector devices;
+  EventWindows windows;
+  std::string hostname;                 // in place of the snapshot's, if set
+  std::string host_label = "Hostname";  // empty for none
+  std::string uuid_label = "UUID";
+  bool dashes_in_model_name = false;
+  int64_t most_processes = 0;
 };
 
 // Prometheus's text format. A missing reading has no series.
-std::string RenderMetrics(const Snapshot& snapshot, const Report& report, const MetricsOptions& options);
+std::string RenderMetrics(const Snapshot& snapshot, const Report& report, const MetricsOptions& options,
+                          const RecentEvents& recent = {});
 
 }  // namespace gpuvet

@@ -134,6 +134,13 @@ std::span<const CatalogueEntry> Catalogue() {
       {"mig.mode-pending", kWarn, kResetGpu, kCertain, "A change of MIG mode is pending",
        "The mode was changed, and takes effect at the next reset or reboot.", {kDrain, kReset}},
 
+      {"profiling.stuck", kWarn, kFixNode, kLikely, "Profiling metrics are stuck at zero",
+       "They read zero while utilisation and power show work, so they are withheld. Jobs are not affected. `serve` and `dmon` reconnect, with growing pauses, until values return.",
+       {"If they do not, and a host engine runs, restart it:", "$ systemctl restart nvidia-dcgm"}},
+      {"profiling.busy", kInfo, kNone, kLikely, "Another profiler owns the GPU's counters",
+       "They have one owner at a time, such as Nsight or another DCGM. `serve` and `dmon` leave the profiling metrics out, and try again later.",
+       {"Nothing needs doing, unless no profiler should be running."}},
+
       {"worker.stuck", kWarn, kReboot, kCertain, "A gpuvet worker cannot be killed",
        "It is blocked inside the kernel. While it lives, no gpuvet command tries what it is stuck on.",
        {"See where it waits, in /proc/PID/stack. It ends by itself if the call returns; if not, only a reboot removes it."}},

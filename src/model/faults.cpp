@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <tuple>
 
+#include "model/kernel_event.h"
+
 namespace gpuvet {
 namespace {
+
+// The driver prints its plain "fallen off the bus" line just after the Xid 79.
+constexpr int64_t kRecordsOfOneEvent = 20;
 
 LoggedFault* FindSame(std::vector<LoggedFault>& faults, const LoggedFault& wanted) {
   const auto found =
@@ -18,6 +23,7 @@ void MergeOne(std::vector<LoggedFault>& faults, const LoggedFault& other) {
   if (other.position > known->position) {
     known->position = other.position;
     known->text = other.text;
+    known->seen_at_unix_ms = other.seen_at_unix_ms;
   }
   known->count = std::max(known->count, other.count);
   if (known->uuid.empty()) known->uuid = other.uuid;
@@ -29,6 +35,19 @@ void MergeOne(std::vector<LoggedFault>& faults, const LoggedFault& other) {
 }
 
 }  // namespace
+
+bool IsSuperseded(const LoggedFault& fault, const std::vector<LoggedFault>& faults) {
+  return std::ranges::any_of(faults, [&](const LoggedFault& other) {
+    if (other.pci != fault.pci || other.variant == kEventVariant) return false;
+    if (fault.variant == kEventVariant) {
+      return other.id == fault.id && (other.open() || other.acknowledged->at_unix_ms >= fault.position);
+    }
+    if (fault.id == kOffBusId)
+      return other.id == "xid.79" && other.position + kRecordsOfOneEvent >= fault.position;
+    // Each Xid 154 replaces the one before, and one that says "None" is the driver's word that it is over.
+    return fault.id == "xid.154" && other.id == fault.id && other.position > fault.position;
+  });
+}
 
 void RecordSightings(std::vector<LoggedFault>& faults, const std::vector<Sighting>& sightings) {
   for (const Sighting& sighting : sightings) {

@@ -23,6 +23,9 @@ struct Acknowledgement {
   }
 };
 
+// The variant of an Xid that NVML's events told of and the log did not. Its position is its time.
+inline constexpr std::string_view kEventVariant = "event";
+
 // All occurrences of one fault that the kernel logged for one device in one boot.
 struct LoggedFault {
   std::string id;       // of its finding
@@ -30,8 +33,9 @@ struct LoggedFault {
   PciAddress pci;
   std::string uuid;
   std::string boot_id;
-  int64_t position = 0;  // of the latest occurrence: the kernel's sequence number
-  std::string text;      // likewise
+  int64_t position = 0;         // of the latest occurrence: the kernel's sequence number
+  std::string text;             // likewise
+  int64_t seen_at_unix_ms = 0;  // when gpuvet first saw the latest occurrence
   int64_t count = 0;
   std::optional<Acknowledgement> acknowledged;
 
@@ -49,6 +53,7 @@ struct LoggedFault {
     visit("boot_id", self.boot_id);
     visit("position", self.position);
     visit("text", self.text);
+    visit("seen_at_unix_ms", self.seen_at_unix_ms);
     visit("count", self.count);
     visit("acknowledged", self.acknowledged);
   }
@@ -64,6 +69,9 @@ struct Sighting {
     visit("positions", self.positions);
   }
 };
+
+// Whether another entry says the same, or says that it is over.
+bool IsSuperseded(const LoggedFault& fault, const std::vector<LoggedFault>& faults);
 
 // Both of these can be repeated, and done in any order, without counting a line twice or losing an
 // acknowledgement. That is what lets several commands share one state file.

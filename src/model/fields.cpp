@@ -4,6 +4,14 @@
 
 namespace gpuvet {
 
+std::vector<Field> FieldsOf(Cost cost) {
+  std::vector<Field> fields;
+  for (size_t i = 0; i < kFields.size(); ++i) {
+    if (kFields[i].cost == cost) fields.push_back(Field::At(i));
+  }
+  return fields;
+}
+
 std::string DescribeReading(Field field, const Reading& reading) {
   const FieldInfo& info = field.info();
   if (!reading.has_value()) return Format("{}: {}", info.label, reading.missing().Explain());

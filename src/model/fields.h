@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/reading.h"
 
@@ -10,111 +11,147 @@ namespace gpuvet {
 
 enum class FieldType { kGauge, kReal, kCounter, kFlag, kText };
 
+// All but kNone are read only when someone asks for one of them.
+enum class Cost { kNone, kDetails, kPcieThroughput, kProfiling };
+
 struct FieldInfo {
   std::string_view key;    // in snapshots, and in the code
   std::string_view label;  // for people
   FieldType type = FieldType::kGauge;
   std::string_view unit;
-  int dcgm_id = 0;
-  std::string_view dcgm_name;  // the classic name, whose unit is `unit`
+  Cost cost = Cost::kNone;
+  bool per_instance = false;  // each MIG instance has its own
 };
 
 // All that can be read of a GPU.
 inline constexpr auto kFields = [] {
   using enum FieldType;
+  constexpr bool kPerInstance = true;
   // clang-format off
   return std::to_array<FieldInfo>({
-      {"brand", "Brand", kText, "", 51, "DCGM_FI_DEV_BRAND"},
-      {"serial", "Serial number", kText, "", 53, "DCGM_FI_DEV_SERIAL"},
+      {"brand", "Brand", kText},
+      {"serial", "Serial number", kText},
       {"part_number", "Board part number", kText},
       {"minor_number", "Device minor number"},
-      {"inforom_oem_version", "InfoROM OEM version", kText, "", 56, "DCGM_FI_DEV_OEM_INFOROM_VER"},
-      {"inforom_ecc_version", "InfoROM ECC version", kText, "", 80, "DCGM_FI_DEV_ECC_INFOROM_VER"},
-      {"inforom_power_version", "InfoROM power version", kText, "", 81, "DCGM_FI_DEV_POWER_INFOROM_VER"},
-      {"inforom_image_version", "InfoROM image version", kText, "", 82, "DCGM_FI_DEV_INFOROM_IMAGE_VER"},
-      {"vbios_version", "VBIOS version", kText, "", 85, "DCGM_FI_DEV_VBIOS_VERSION"},
+      {"inforom_oem_version", "InfoROM OEM version", kText},
+      {"inforom_ecc_version", "InfoROM ECC version", kText},
+      {"inforom_power_version", "InfoROM power version", kText},
+      {"inforom_image_version", "InfoROM image version", kText},
+      {"vbios_version", "VBIOS version", kText},
 
       {"persistence_mode", "Persistence mode", kFlag},
       {"mig_mode", "MIG mode", kFlag},
       {"mig_mode_pending", "MIG mode after the next reset", kFlag},
-      {"vgpu_licensed", "vGPU licence held", kFlag, "", 526, "DCGM_FI_DEV_VGPU_LICENSE_STATUS"},
+      {"vgpu_licensed", "vGPU licence held", kFlag},
       {"recovery_action", "Recovery action that the driver asks for"},
-      {"last_xid", "Last Xid that is not acknowledged", kGauge, "", 230, "DCGM_FI_DEV_XID_ERRORS"},
+      {"last_xid", "Last Xid that is not acknowledged"},
 
       {"performance_state", "Performance state"},
-      {"sm_clock_mhz", "SM clock", kGauge, "MHz", 100, "DCGM_FI_DEV_SM_CLOCK"},
-      {"memory_clock_mhz", "Memory clock", kGauge, "MHz", 101, "DCGM_FI_DEV_MEM_CLOCK"},
-      {"utilization_percent", "GPU utilisation", kGauge, "%", 203, "DCGM_FI_DEV_GPU_UTIL"},
-      {"memory_busy_percent", "Time that memory was busy", kGauge, "%", 204, "DCGM_FI_DEV_MEM_COPY_UTIL"},
-      {"encoder_percent", "Encoder utilisation", kGauge, "%", 206, "DCGM_FI_DEV_ENC_UTIL"},
-      {"decoder_percent", "Decoder utilisation", kGauge, "%", 207, "DCGM_FI_DEV_DEC_UTIL"},
+      {"sm_clock_mhz", "SM clock", kGauge, "MHz"},
+      {"memory_clock_mhz", "Memory clock", kGauge, "MHz"},
+      {"video_clock_mhz", "Video clock", kGauge, "MHz", Cost::kDetails},
+      {"max_sm_clock_mhz", "Highest SM clock", kGauge, "MHz", Cost::kDetails},
+      {"max_memory_clock_mhz", "Highest memory clock", kGauge, "MHz", Cost::kDetails},
+      {"utilization_percent", "GPU utilisation", kGauge, "%"},
+      {"memory_busy_percent", "Time that memory was busy", kGauge, "%"},
+      {"encoder_percent", "Encoder utilisation", kGauge, "%"},
+      {"decoder_percent", "Decoder utilisation", kGauge, "%"},
 
-      {"memory_total_mib", "Total memory", kGauge, "MiB", 250, "DCGM_FI_DEV_FB_TOTAL"},
-      {"memory_free_mib", "Free memory", kGauge, "MiB", 251, "DCGM_FI_DEV_FB_FREE"},
-      {"memory_used_mib", "Used memory", kGauge, "MiB", 252, "DCGM_FI_DEV_FB_USED"},
-      {"memory_reserved_mib", "Reserved memory", kGauge, "MiB", 253, "DCGM_FI_DEV_FB_RESERVED"},
+      {"memory_total_mib", "Total memory", kGauge, "MiB", Cost::kNone, kPerInstance},
+      {"memory_free_mib", "Free memory", kGauge, "MiB", Cost::kNone, kPerInstance},
+      {"memory_used_mib", "Used memory", kGauge, "MiB", Cost::kNone, kPerInstance},
+      {"memory_reserved_mib", "Reserved memory", kGauge, "MiB", Cost::kNone, kPerInstance},
+      {"bar1_total_mib", "Total BAR1 memory", kGauge, "MiB", Cost::kDetails, kPerInstance},
+      {"bar1_used_mib", "Used BAR1 memory", kGauge, "MiB", Cost::kDetails, kPerInstance},
+      {"bar1_free_mib", "Free BAR1 memory", kGauge, "MiB", Cost::kDetails, kPerInstance},
 
-      {"temperature_c", "GPU temperature", kGauge, "C", 150, "DCGM_FI_DEV_GPU_TEMP"},
+      {"temperature_c", "GPU temperature", kGauge, "C"},
       {"max_temperature_c", "Highest operating temperature", kGauge, "C"},
       {"slowdown_temperature_c", "Slowdown temperature", kGauge, "C"},
+      {"shutdown_temperature_c", "Shutdown temperature", kGauge, "C", Cost::kDetails},
       {"temperature_margin_c", "Margin to the highest operating temperature", kGauge, "C"},
       {"slowdown_margin_c", "Margin at which slowdown starts", kGauge, "C"},
-      {"memory_temperature_c", "Memory temperature", kGauge, "C", 140, "DCGM_FI_DEV_MEMORY_TEMP"},
+      {"memory_temperature_c", "Memory temperature", kGauge, "C"},
       {"max_memory_temperature_c", "Highest operating temperature of memory", kGauge, "C"},
       {"fan_percent", "Fan speed", kGauge, "%"},
-      {"power_w", "Power draw", kReal, "W", 155, "DCGM_FI_DEV_POWER_USAGE"},
+      {"power_w", "Power draw", kReal, "W"},
       {"power_limit_w", "Power limit", kReal, "W"},
-      {"energy_mj", "Energy used since the driver was loaded", kCounter, "mJ", 156, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"},
+      {"instant_power_w", "Power draw at this instant", kReal, "W", Cost::kDetails},
+      {"requested_power_limit_w", "Power limit that was asked for", kReal, "W", Cost::kDetails},
+      {"default_power_limit_w", "Default power limit", kReal, "W", Cost::kDetails},
+      {"min_power_limit_w", "Lowest power limit", kReal, "W", Cost::kDetails},
+      {"max_power_limit_w", "Highest power limit", kReal, "W", Cost::kDetails},
+      {"energy_mj", "Energy used since the driver was loaded", kCounter, "mJ"},
 
       {"power_capped", "Held at the power limit", kFlag},
       {"hardware_slowdown", "Hardware slowdown", kFlag},
       {"hardware_thermal_slowdown", "Hardware thermal slowdown", kFlag},
       {"software_thermal_slowdown", "Software thermal slowdown", kFlag},
       {"power_brake", "Power brake", kFlag},
-      {"power_violation_ns", "Time held back by power", kCounter, "ns", 240, "DCGM_FI_DEV_POWER_VIOLATION"},
-      {"thermal_violation_ns", "Time held back by heat", kCounter, "ns", 241, "DCGM_FI_DEV_THERMAL_VIOLATION"},
-      {"sync_boost_violation_ns", "Time held back by sync boost", kCounter, "ns", 242, "DCGM_FI_DEV_SYNC_BOOST_VIOLATION"},
-      {"board_limit_violation_ns", "Time held back by the board limit", kCounter, "ns", 243, "DCGM_FI_DEV_BOARD_LIMIT_VIOLATION"},
-      {"low_utilization_violation_ns", "Time held back by low utilisation", kCounter, "ns", 244, "DCGM_FI_DEV_LOW_UTIL_VIOLATION"},
-      {"reliability_violation_ns", "Time held back for reliability", kCounter, "ns", 245, "DCGM_FI_DEV_RELIABILITY_VIOLATION"},
+      {"clock_event_reasons", "Reasons for low clocks, as NVML's bits"},
+      {"power_violation_ns", "Time held back by power", kCounter, "ns"},
+      {"thermal_violation_ns", "Time held back by heat", kCounter, "ns"},
+      {"sync_boost_violation_ns", "Time held back by sync boost", kCounter, "ns"},
+      {"board_limit_violation_ns", "Time held back by the board limit", kCounter, "ns"},
+      {"low_utilization_violation_ns", "Time held back by low utilisation", kCounter, "ns"},
+      {"reliability_violation_ns", "Time held back for reliability", kCounter, "ns"},
 
       {"ecc_mode", "ECC mode", kFlag},
       {"ecc_mode_pending", "ECC mode after the next reset", kFlag},
-      {"ecc_corrected", "Corrected ECC errors since the last reset", kCounter, "", 310, "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL"},
-      {"ecc_uncorrected", "Uncorrectable ECC errors since the last reset", kCounter, "", 311, "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL"},
-      {"ecc_corrected_lifetime", "Corrected ECC errors in the GPU's life", kCounter, "", 312, "DCGM_FI_DEV_ECC_SBE_AGG_TOTAL"},
-      {"ecc_uncorrected_lifetime", "Uncorrectable ECC errors in the GPU's life", kCounter, "", 313, "DCGM_FI_DEV_ECC_DBE_AGG_TOTAL"},
+      {"ecc_corrected", "Corrected ECC errors since the last reset", kCounter},
+      {"ecc_uncorrected", "Uncorrectable ECC errors since the last reset", kCounter},
+      {"ecc_corrected_lifetime", "Corrected ECC errors in the GPU's life", kCounter},
+      {"ecc_uncorrected_lifetime", "Uncorrectable ECC errors in the GPU's life", kCounter},
       {"sram_threshold_exceeded", "SRAM error threshold exceeded", kFlag},
-      {"retired_pages_corrected", "Pages retired for corrected errors", kCounter, "", 390, "DCGM_FI_DEV_RETIRED_SBE"},
-      {"retired_pages_uncorrected", "Pages retired for uncorrectable errors", kCounter, "", 391, "DCGM_FI_DEV_RETIRED_DBE"},
-      {"page_retirement_pending", "Page retirement pending", kFlag, "", 392, "DCGM_FI_DEV_RETIRED_PENDING"},
-      {"remapped_rows_uncorrected", "Rows remapped for uncorrectable errors", kCounter, "", 393, "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS"},
-      {"remapped_rows_corrected", "Rows remapped for corrected errors", kCounter, "", 394, "DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS"},
-      {"row_remap_failed", "Row remapping failed", kFlag, "", 395, "DCGM_FI_DEV_ROW_REMAP_FAILURE"},
-      {"row_remap_pending", "Row remapping pending", kFlag, "", 396, "DCGM_FI_DEV_ROW_REMAP_PENDING"},
+      {"retired_pages_corrected", "Pages retired for corrected errors", kCounter},
+      {"retired_pages_uncorrected", "Pages retired for uncorrectable errors", kCounter},
+      {"page_retirement_pending", "Page retirement pending", kFlag},
+      {"remapped_rows_uncorrected", "Rows remapped for uncorrectable errors", kCounter},
+      {"remapped_rows_corrected", "Rows remapped for corrected errors", kCounter},
+      {"row_remap_failed", "Row remapping failed", kFlag},
+      {"row_remap_pending", "Row remapping pending", kFlag},
 
       {"pcie_generation", "PCIe generation"},
       {"pcie_max_generation", "Highest PCIe generation"},
       {"pcie_width", "PCIe link width", kGauge, "lanes"},
       {"pcie_max_width", "Widest PCIe link", kGauge, "lanes"},
-      {"pcie_tx_kb_per_s", "PCIe data sent", kGauge, "KB/s", 200, "DCGM_FI_DEV_PCIE_TX_THROUGHPUT"},
-      {"pcie_rx_kb_per_s", "PCIe data received", kGauge, "KB/s", 201, "DCGM_FI_DEV_PCIE_RX_THROUGHPUT"},
-      {"pcie_replays", "PCIe replays", kCounter, "", 202, "DCGM_FI_DEV_PCIE_REPLAY_COUNTER"},
+      {"pcie_tx_kb_per_s", "PCIe data sent", kGauge, "KB/s", Cost::kPcieThroughput},
+      {"pcie_rx_kb_per_s", "PCIe data received", kGauge, "KB/s", Cost::kPcieThroughput},
+      {"pcie_replays", "PCIe replays", kCounter},
 
       {"nvlinks_active", "Active NVLinks"},
       {"nvlinks_inactive", "Inactive NVLinks, by number", kText},
-      {"nvlink_flit_errors", "NVLink flow-control CRC errors", kCounter, "", 409, "DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL"},
-      {"nvlink_data_errors", "NVLink data CRC errors", kCounter, "", 419, "DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL"},
-      {"nvlink_replays", "NVLink replays", kCounter, "", 429, "DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL"},
-      {"nvlink_recoveries", "NVLink recoveries", kCounter, "", 439, "DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL"},
+      {"nvlink_flit_errors", "NVLink flow-control CRC errors", kCounter},
+      {"nvlink_data_errors", "NVLink data CRC errors", kCounter},
+      {"nvlink_replays", "NVLink replays", kCounter},
+      {"nvlink_recoveries", "NVLink recoveries", kCounter},
       {"nvlink0_kib", "Data moved over NVLink 0", kCounter, "KiB"},
       {"nvlink_kib", "Data moved over all NVLinks", kCounter, "KiB"},
-      {"nvlink0_mb_per_s", "Data rate of NVLink 0", kGauge, "MB/s", 440, "DCGM_FI_DEV_NVLINK_BANDWIDTH_L0"},
-      {"nvlink_mb_per_s", "Data rate of all NVLinks", kGauge, "MB/s", 449, "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL"},
+      {"nvlink0_mb_per_s", "Data rate of NVLink 0", kGauge, "MB/s"},
+      {"nvlink_mb_per_s", "Data rate of all NVLinks", kGauge, "MB/s"},
+      {"nvlink0_bytes_per_s", "Data rate of NVLink 0", kGauge, "B/s"},
+      {"nvlink_bytes_per_s", "Data rate of all NVLinks", kGauge, "B/s"},
       // These three hold nvidia-smi's words in lower case, such as "in progress", "success" and "healthy".
       {"fabric_state", "Fabric state", kText},
       {"fabric_status", "Fabric status", kText},
       {"fabric_health", "Fabric health", kText},
+
+      {"engine_active_ratio", "Share of time that the graphics or compute engine worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"sm_active_ratio", "Share of time that an SM had work", kReal, "", Cost::kProfiling, kPerInstance},
+      {"sm_occupancy_ratio", "Share of the warps that an SM can hold", kReal, "", Cost::kProfiling, kPerInstance},
+      {"tensor_active_ratio", "Share of cycles that a tensor pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"tensor_imma_active_ratio", "Share of cycles that the IMMA tensor pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"tensor_hmma_active_ratio", "Share of cycles that the HMMA tensor pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"tensor_dfma_active_ratio", "Share of cycles that the DFMA tensor pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"dram_active_ratio", "Share of cycles that memory moved data", kReal, "", Cost::kProfiling, kPerInstance},
+      {"fp64_active_ratio", "Share of cycles that the FP64 pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"fp32_active_ratio", "Share of cycles that the FP32 pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"fp16_active_ratio", "Share of cycles that the FP16 pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"integer_active_ratio", "Share of cycles that the integer pipe worked", kReal, "", Cost::kProfiling, kPerInstance},
+      {"pcie_tx_bytes_per_s", "PCIe data sent", kGauge, "B/s", Cost::kProfiling},
+      {"pcie_rx_bytes_per_s", "PCIe data received", kGauge, "B/s", Cost::kProfiling},
+      {"nvlink_tx_bytes_per_s", "NVLink data sent", kGauge, "B/s", Cost::kProfiling},
+      {"nvlink_rx_bytes_per_s", "NVLink data received", kGauge, "B/s", Cost::kProfiling},
   });
   // clang-format on
 }();
@@ -148,6 +185,9 @@ struct Readings {
   const Reading& operator[](Field field) const { return values[field.index()]; }
   bool operator==(const Readings&) const = default;
 };
+
+// The fields of one cost.
+std::vector<Field> FieldsOf(Cost cost);
 
 // "GPU temperature: 61 C".
 std::string DescribeReading(Field field, const Reading& reading);

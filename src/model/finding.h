@@ -92,10 +92,13 @@ struct Report {
   std::vector<Passed> passed;
   std::vector<LoggedFault> acknowledged;
 
+  std::vector<GpuId> unlisted;  // GPUs that the node should have, and of which the driver says nothing
+  bool blind = false;           // GPUs were to be checked and none was read, so a clean log alone is no "ok"
+
   [[nodiscard]] Verdict verdict() const {
-    if (findings.empty()) return passed.empty() ? Verdict::kUnknown : Verdict::kOk;
-    if (findings.front().severity == Severity::kFail) return Verdict::kFail;
-    return findings.front().severity == Severity::kWarn ? Verdict::kWarn : Verdict::kOk;
+    if (!findings.empty() && findings.front().severity == Severity::kFail) return Verdict::kFail;
+    if (!findings.empty() && findings.front().severity == Severity::kWarn) return Verdict::kWarn;
+    return blind || (findings.empty() && passed.empty()) ? Verdict::kUnknown : Verdict::kOk;
   }
   bool operator==(const Report&) const = default;
 };

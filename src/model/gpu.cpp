@@ -25,11 +25,29 @@ std::string GpuId::Label() const {
   return "GPU " + (pci ? pci->KernelForm() : uuid);
 }
 
+bool Gpu::SensorsAreDead(int least_failed) const {
+  for (const Field sensor :
+       std::array<Field, 4>{"temperature_c", "sm_clock_mhz", "power_w", "utilization_percent"}) {
+    if (readings[sensor].has_value()) return false;
+    least_failed -= readings[sensor].IsMissing(Absence::kFailed) ? 1 : 0;
+  }
+  return least_failed <= 0;
+}
+
 const CounterDelta* Gpu::DeltaOf(Field field) const {
   for (const CounterDelta& delta : deltas) {
     if (delta.field == field.info().key) return &delta;
   }
   return nullptr;
+}
+
+void Gpu::WithholdProfiling(Profiling new_state, const Missing& why) {
+  profiling = new_state;
+  for (const Field field : FieldsOf(Cost::kProfiling)) {
+    readings[field] = why;
+    if (!field.info().per_instance) continue;
+    for (MigInstance& instance : instances) instance.readings[field] = why;
+  }
 }
 
 void Gpu::Withdraw(GpuState new_state, std::string new_call, std::string new_detail) {

@@ -52,6 +52,7 @@ struct GpuProcess {
   std::string name;
   std::string user;
   std::optional<int64_t> memory_mib;
+  std::optional<int64_t> utilization_percent;
 
   bool operator==(const GpuProcess&) const = default;
   static void Describe(auto& self, auto& visit) {
@@ -59,6 +60,7 @@ struct GpuProcess {
     visit("name", self.name);
     visit("user", self.user);
     visit("memory_mib", self.memory_mib);
+    visit("utilization_percent", self.utilization_percent);
   }
 };
 
@@ -76,6 +78,45 @@ struct CounterDelta {
   }
 };
 
+// A MIG GPU instance. Its readings are the fields that are `per_instance`.
+struct MigInstance {
+  int64_t id = 0;
+  std::string profile;  // "1g.10gb"
+  Readings readings;
+
+  bool operator==(const MigInstance&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("id", self.id);
+    visit("profile", self.profile);
+    visit("readings", self.readings);
+  }
+};
+
+struct PeerStatus {
+  PciAddress peer;
+  int64_t status = 0;  // NVML's, for peer-to-peer over NVLink: 0 if it works
+
+  bool operator==(const PeerStatus&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("peer", self.peer);
+    visit("status", self.status);
+  }
+};
+
+// How a GPU's profiling fields are doing.
+enum class Profiling {
+  kNotAsked,
+  kOk,
+  kWarmingUp,  // a first sample has no interval
+  kNoGpm,      // they can come only from DCGM
+  kUnavailable,
+  kBusy,   // another profiler owns the counters
+  kStuck,  // they stayed at zero under load, and are withheld
+};
+constexpr auto NamesOf(Profiling /*unused*/) {
+  return Names("not-asked", "ok", "warming-up", "no-gpm", "unavailable", "busy", "stuck");
+}
+
 struct Gpu {
   GpuId id;
   GpuState state = GpuState::kNotRead;
@@ -85,11 +126,21 @@ struct Gpu {
   Readings readings;
   Section<std::vector<GpuProcess>> processes;
   std::vector<CounterDelta> deltas;
+  std::vector<MigInstance> instances;
+  std::vector<PeerStatus> peers;
+  Profiling profiling = Profiling::kNotAsked;
+  // Tells a new sample from the last one reported again. It means nothing outside one run, and is not saved.
+  int64_t sample_number = 0;
 
   Reading& operator[](Field field) { return readings[field]; }
   const Reading& operator[](Field field) const { return readings[field]; }
   [[nodiscard]] bool ok() const { return state == GpuState::kOk; }
+  // None of the main sensors has a value, and at least this many have failed. Settings and memory use are no
+  // sign of life: the driver knows them without asking the GPU.
+  [[nodiscard]] bool SensorsAreDead(int least_failed) const;
   [[nodiscard]] const CounterDelta* DeltaOf(Field field) const;
+  // Gives all profiling fields the same reason for having no value.
+  void WithholdProfiling(Profiling new_state, const Missing& why);
   // Enters a state without readings: nothing read before may outlive it.
   void Withdraw(GpuState new_state, std::string new_call = {}, std::string new_detail = {});
 
@@ -103,6 +154,9 @@ struct Gpu {
     visit("readings", self.readings);
     visit("processes", self.processes);
     visit("deltas", self.deltas);
+    visit("instances", self.instances);
+    visit("peers", self.peers);
+    visit("profiling", self.profiling);
   }
 };
 

@@ -51,6 +51,11 @@ CatalogueEntry AdviseOnXid(XidClass kind, std::string_view variant) {
       return Harmless(
           "The driver cleaned up after a program that was killed, or after another Xid, which then counts.");
     case XidClass::kNvlink:
+      if (variant == kEventVariant) {
+        return Advice(kWarn, kNone, kPossible,
+                      "An NVLink met an error. Only the kernel's log says whether it was fatal.",
+                      {"$ dmesg | grep Xid"});
+      }
       if (variant == "non-fatal") return Harmless("An NVLink met an error that the driver calls non-fatal.");
       return Advice(kFail, kResetGpu, variant.empty() ? kLikely : kCertain,
                     "An NVLink failed. The fault may lie at either end of the link.",

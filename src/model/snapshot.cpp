@@ -31,6 +31,9 @@ std::vector<SourceHealth> Snapshot::Sources() const {
   };
   add("kernel_log", kernel_log);
   add("pci", pci);
+  add("nvml_events", watch.xid_events);
+  add("dcgm", watch.dcgm_engine);
+  if (watch.dcgm_engine) sources.back().detail = *watch.dcgm_engine;
   return sources;
 }
 
@@ -42,6 +45,8 @@ void Snapshot::WithdrawStale(Duration elapsed, Duration max_age) {
 
 void Snapshot::MarkReleased() {
   driver = {.state = DriverState::kReleased};
+  watch.xid_events = {};
+  watch.dcgm_engine = {};
   for (Gpu& gpu : gpus) gpu.Withdraw(GpuState::kNotRead);
 }
 

@@ -82,6 +82,7 @@ struct PciBus {
   int64_t nvswitches = 0;
   // How much of the node this process is allowed to see.
   bool confined = false;            // in a container, or in a scheduler's job
+  bool whole_dev = false;           // /dev is the kernel's own, from which nothing is left out
   bool has_device_files = false;    // /dev has nvidiactl or any nvidiaN
   int64_t usable_device_files = 0;  // of the nvidiaN
 
@@ -90,6 +91,7 @@ struct PciBus {
     visit("gpus", self.gpus);
     visit("nvswitches", self.nvswitches);
     visit("confined", self.confined);
+    visit("whole_dev", self.whole_dev);
     visit("has_device_files", self.has_device_files);
     visit("usable_device_files", self.usable_device_files);
   }
@@ -131,6 +133,41 @@ struct Node {
   }
 };
 
+// How often one Xid has occurred on one GPU in this boot.
+struct XidCount {
+  PciAddress pci;
+  int64_t code = 0;
+  int64_t count = 0;
+
+  bool operator==(const XidCount&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("pci_bus_id", self.pci);
+    visit("code", self.code);
+    visit("count", self.count);
+  }
+};
+
+// What a command that samples again and again knows beyond one sample.
+struct Watch {
+  std::vector<XidCount> xids;
+  Section<bool> xid_events;  // whether NVML's events are being heard
+  // Times that Xids may have been missed.
+  int64_t kernel_log_gaps = 0;
+  int64_t xid_event_gaps = 0;
+  Section<std::string> dcgm_engine;
+  int64_t profiling_reconnects = 0;
+
+  bool operator==(const Watch&) const = default;
+  static void Describe(auto& self, auto& visit) {
+    visit("xids", self.xids);
+    visit("xid_events", self.xid_events);
+    visit("kernel_log_gaps", self.kernel_log_gaps);
+    visit("xid_event_gaps", self.xid_event_gaps);
+    visit("dcgm_engine", self.dcgm_engine);
+    visit("profiling_reconnects", self.profiling_reconnects);
+  }
+};
+
 struct SourceHealth {
   std::string_view name;
   bool up = false;
@@ -151,6 +188,7 @@ struct Snapshot {
   std::string not_remembered;       // why the state folder could not be used, if so
   std::string damaged_state_file;   // where one was set aside
   std::vector<StuckWorker> stuck_workers;
+  Watch watch;
 
   // The best name that the snapshot has for the GPU at an address.
   [[nodiscard]] GpuId GpuAt(const PciAddress& address) const;
@@ -174,6 +212,7 @@ struct Snapshot {
     visit("not_remembered", self.not_remembered);
     visit("damaged_state_file", self.damaged_state_file);
     visit("stuck_workers", self.stuck_workers);
+    visit("watch", self.watch);
   }
 };
 

@@ -61,6 +61,22 @@ std::string AcknowledgedAsJson(const std::vector<LoggedFault>& faults) {
   return DumpJson({{"schema", kSchema}, {"acknowledged", JsonWriter::Encode(faults)}});
 }
 
+std::string LogLineAsJson(std::string_view message) {
+  return DumpJson({{"time", FormatUtc(UnixTimeMs())}, {"msg", message}}, -1);
+}
+
+std::string RowAsJson(std::string_view entity, const std::vector<std::pair<std::string, Reading>>& cells) {
+  Json values = Json::object();
+  for (const auto& [name, reading] : cells) {
+    values[name] = reading.integer()  ? Json(*reading.integer())
+                   : reading.number() ? Json(*reading.number())
+                   : reading.text()   ? Json(*reading.text())
+                                      : Json();
+  }
+  return DumpJson(
+      {{"schema", kSchema}, {"time_unix_ms", UnixTimeMs()}, {"entity", entity}, {"values", values}}, -1);
+}
+
 std::string CatalogueAsJson() {
   Json checks = Json::array();
   for (const CatalogueEntry& entry : Catalogue()) {

@@ -13,6 +13,9 @@ std::string PublicReportAsJson(const Report& report);
 // The report's keys and the snapshot's, in one object.
 std::string StatusAsJson(const Snapshot& snapshot, const Report& report, bool on_one_line);
 std::string AcknowledgedAsJson(const std::vector<LoggedFault>& faults);
+std::string LogLineAsJson(std::string_view message);
+// One row of dmon, on one line. A missing reading is null.
+std::string RowAsJson(std::string_view entity, const std::vector<std::pair<std::string, Reading>>& cells);
 // The catalogue, and the class of each Xid and SXid.
 std::string CatalogueAsJson();
 

@@ -33,6 +33,7 @@ std::vector<Group> GroupsOf(Group findings, bool same_fix_only) {
 std::string NameGpus(const std::vector<GpuId>& gpus) {
   if (gpus.size() == 1) return gpus[0].Label();
   std::vector<std::string> names;
+  names.reserve(gpus.size());
   for (const GpuId& gpu : gpus)
     names.push_back(gpu.index ? std::to_string(*gpu.index) : gpu.pci ? gpu.pci->KernelForm() : gpu.uuid);
   return "GPUs " + Join(names, ", ");
@@ -120,7 +121,8 @@ std::string Summary(const Report& report, const Terminal& terminal) {
   static constexpr auto kLabels = Names("OK", "WARN", "FAIL", "UNKNOWN");
   const Verdict verdict = report.verdict();
   std::vector<std::string> parts;
-  if (verdict == Verdict::kUnknown) parts.emplace_back("nothing could be judged");
+  if (verdict == Verdict::kUnknown)
+    parts.emplace_back(report.passed.empty() ? "nothing could be judged" : "no GPU could be read");
   for (const auto& [severity, noun] :
        {std::pair{Severity::kFail, "failure"}, {Severity::kWarn, "warning"}, {Severity::kInfo, "note"}}) {
     if (const auto count = std::ranges::count(report.findings, severity, &Finding::severity))

@@ -1,16 +1,20 @@
 #include "sources/collector.h"
 
 #include "base/stop.h"
+#include "sources/dcgm/functions.h"
 #include "sources/nvml/functions.h"
 
 namespace gpuvet {
 namespace {
 
-// `release` signals the workers itself. Looking for it is for those that it cannot reach, and to see it end.
-constexpr Duration kReleasePoll = 250ms;
 constexpr Duration kReleasePollWhileReleased = 50ms;
+// News waits for the end of its round, but no longer than this.
+constexpr Duration kLongestSilence = 250ms;
 constexpr Duration kGraceForRelease = 500ms;
 constexpr Duration kGraceAtExit = 1s;
+constexpr Duration kShortestDcgmPeriod = 100ms;
+// Profiling that has worked for this long has earned a prompt reconnection again.
+constexpr Duration kTimeToRegainTrust = 10min;
 
 // The GPUs' part of the deadline. The rest is for seeing workers out, and for the last steps on the host.
 std::optional<Time> GpuDeadline(std::optional<Time> deadline, Duration timeout) {
@@ -21,8 +25,12 @@ StuckWorker Describe(const Undead& undead, const Snapshot& snapshot) {
   StuckWorker stuck{.pid = undead.pid};
   if (!undead.name.activity) return stuck;
   const Activity& activity = *undead.name.activity;
-  stuck.call = undead.name.kind == &kNvmlWorker ? nvml::CallName(activity.call_tag)
-                                                : host::StepName(activity.call_tag);
+
+  const WorkerKind* kind = undead.name.kind;
+  stuck.call = CallOf(kind == &kHostWorker   ? CallNames(host::kStepNames)
+                      : kind == &kNvmlWorker ? CallNames(nvml::kCallNames)
+                                             : dcgm::kCallNames,
+                      activity);
   if (activity.pci) {
     stuck.gpu = snapshot.GpuAt(*activity.pci);
   } else if (activity.slot) {
@@ -43,18 +51,21 @@ Collector::Collector(CollectOptions options)
       graveyard_(limits_.doubt()),
       host_(graveyard_, options_.root, limits_, deadline_),
       nvml_(graveyard_, limits_, options_.extras, GpuDeadline(deadline_, options_.timeout)),
+      dcgm_(graveyard_, limits_),
       release_(LookForRelease()),
       next_round_(Now()) {}
 
 Collector::~Collector() {
   nvml_.Detach(kGraceAtExit);
+  dcgm_.Detach(kGraceAtExit);
   host_.DismissWorker();
   graveyard_.Finish(kGraceAtExit);
 }
 
 void Collector::BeginRound() {
   host_.Begin();
-  if (!release_.active) nvml_.BeginRound();
+  gpus_due_ = true;
+  if (!unreported_) news_since_ = Now();
   unreported_ = true;
   // A late round is not made up for.
   next_round_ = options_.interval ? std::max(next_round_ + *options_.interval, Now() + *options_.interval / 2)
@@ -70,6 +81,8 @@ bool Collector::FollowRelease() {
   // A release is what a reset or an upgrade runs under, so all that was known of the driver may be out of
   // date.
   nvml_.Detach(kGraceForRelease);
+  dcgm_.Detach(kGraceForRelease);
+  zero_watch_.Forget();
   if (!release_.active && options_.interval) next_round_ = Now();
   if (!release_.active && !options_.interval) nvml_.BeginRound();
   return release_.active;
@@ -78,25 +91,92 @@ bool Collector::FollowRelease() {
 void Collector::Wait() {
   std::vector<pollfd> entries;
   const Time look_at = release_seen_at_ + (release_.active ? kReleasePollWhileReleased : kReleasePoll);
-  const Time wake = std::min({nvml_.Watch(entries), next_round_, look_at});
+  const Time wake = std::min({nvml_.Watch(entries), dcgm_.Watch(entries), next_round_, look_at});
   poll(entries.data(), entries.size(), PollTimeoutMs(wake));
   const bool worker_left =
       std::ranges::any_of(entries, [](const pollfd& entry) { return (entry.revents & POLLHUP) != 0; });
   if (worker_left || Now() >= look_at) unreported_ |= FollowRelease();
 }
 
+void Collector::Reconfigure(Extras extras) {
+  options_.extras = std::move(extras);
+  nvml_.SetExtras(options_.extras);
+  next_round_ = Now();
+}
+
+// Gives DCGM the GPUs that have no GPM. Returns whether that is news to it.
+bool Collector::AimDcgm(const Snapshot& snapshot) {
+  dcgm::Request request{.engine = options_.dcgm_engine,
+                        .node_gpu_count = std::ssize(snapshot.gpus),
+                        .fields = options_.extras.profiling,
+                        .period_ms = ToMs(std::max(options_.interval.value_or(0s), kShortestDcgmPeriod))};
+  for (const Gpu& gpu : snapshot.gpus) {
+    if (gpu.profiling == Profiling::kNoGpm && gpu["mig_mode"].integer() != 1) request.gpus.push_back(gpu.id);
+  }
+  return dcgm_.Want(std::move(request));
+}
+
+bool Collector::Ready() {
+  if (options_.interval) {
+    const bool settled = nvml_.Settled() && dcgm_.Settled();
+    if (settled) complete_round_ = round_;
+    return ReloadRequested() || (unreported_ && (settled || Now() - news_since_ >= kLongestSilence));
+  }
+  if (!nvml_.Finished()) return false;
+  if (options_.extras.profiling.empty() || Now() >= *GpuDeadline(deadline_, options_.timeout)) return true;
+  Snapshot so_far;
+  nvml_.Fill(so_far);
+  if (AimDcgm(so_far)) dcgm_.Advance();
+  return dcgm_.HasResult();
+}
+
 std::optional<Snapshot> Collector::Next() {
   for (; !StopRequested(); Wait()) {
     if (Now() >= next_round_) BeginRound();
-    nvml_.Advance();
-    unreported_ |= nvml_.TakeChanged();
-    if (options_.interval ? unreported_ && nvml_.Settled() : nvml_.Finished()) {
-      unreported_ = false;
-      Snapshot snapshot = Assemble();
-      if (!StopRequested()) return snapshot;
+    // A round that takes longer than the interval is finished first, or its last GPUs would never be reached.
+    if (gpus_due_ && nvml_.Settled()) {
+      gpus_due_ = false;
+      ++round_;
+      if (!release_.active) nvml_.BeginRound();
+      dcgm_.BeginRound();
     }
+    nvml_.Advance();
+    dcgm_.Advance();
+    if (!unreported_) news_since_ = Now();
+    unreported_ |= nvml_.TakeChanged();
+    unreported_ |= dcgm_.TakeChanged();
+    if (!Ready()) continue;
+    unreported_ = false;
+    Snapshot snapshot = Assemble();
+    if (!StopRequested()) return snapshot;
   }
   return std::nullopt;
+}
+
+void Collector::VetProfiling(Snapshot& snapshot) {
+  if (options_.interval) AimDcgm(snapshot);
+  std::vector<bool> through_dcgm;
+  for (const Gpu& gpu : snapshot.gpus) through_dcgm.push_back(gpu.profiling == Profiling::kNoGpm);
+  dcgm_.Fill(snapshot);
+
+  bool dcgm_stuck = false;
+  bool gpm_stuck = false;
+  for (size_t i = 0; i < snapshot.gpus.size(); ++i) {
+    Gpu& gpu = snapshot.gpus[i];
+    // Zeros that arrive on a connection show that it, too, has had its chance.
+    const bool gave_values = gpu.profiling == Profiling::kOk;
+    zero_watch_.Apply(gpu, Now(), /*only_sample=*/!options_.interval);
+    if (gave_values && gpu.profiling == Profiling::kStuck) (through_dcgm[i] ? dcgm_stuck : gpm_stuck) = true;
+  }
+  if ((dcgm_stuck || gpm_stuck) && Now() >= reconnect_not_before_) {
+    if (Now() - reconnect_not_before_ > kTimeToRegainTrust) reconnect_backoff_.Reset();
+    reconnect_not_before_ = Now() + reconnect_backoff_.Next();
+    ++reconnects_;
+    zero_watch_.NoteReconnection();
+    if (dcgm_stuck) dcgm_.Reconnect();
+    if (gpm_stuck) nvml_.Reconnect();
+  }
+  snapshot.watch.profiling_reconnects = reconnects_ + dcgm_.reconnects();
 }
 
 Snapshot Collector::Assemble() {
@@ -107,7 +187,9 @@ Snapshot Collector::Assemble() {
   Snapshot snapshot{.origin = "NVML", .taken_at_unix_ms = UnixTimeMs(), .settings = options_.settings};
   nvml_.Fill(snapshot);
   if (release_.active) snapshot.MarkReleased();
-  host_.Complete(snapshot);
+  VetProfiling(snapshot);
+  if (deadline_) dcgm_.Detach(std::clamp<Duration>(*deadline_ - Now(), Graveyard::kShortGrace, kGraceAtExit));
+  host_.Complete(snapshot, nvml_.TakeHeardXids());
   if (deadline_) graveyard_.Finish(options_.timeout);
   for (const Undead& undead : graveyard_.undead()) {
     if (undead.certain()) snapshot.stuck_workers.push_back(Describe(undead, snapshot));

@@ -2,8 +2,10 @@
 
 #include <optional>
 
+#include "sources/dcgm/dcgm_source.h"
 #include "sources/host_survey.h"
 #include "sources/nvml/nvml_source.h"
+#include "sources/zero_watch.h"
 #include "worker/release_lock.h"
 
 namespace gpuvet {
@@ -13,7 +15,8 @@ struct CollectOptions {
   Duration timeout = 30s;
   // With one, the collector stays attached and samples at this interval. Without, it samples once.
   std::optional<Duration> interval;
-  nvml::Extras extras;
+  Extras extras;
+  std::string dcgm_engine;  // the address of a host engine; empty to find or embed one
   Settings settings;
 };
 
@@ -30,6 +33,11 @@ class Collector {
   // Empty after a stop signal. Without an interval, call it once.
   std::optional<Snapshot> Next();
 
+  // How many samples are complete. It tells the next one from news between two.
+  [[nodiscard]] int64_t round() const { return complete_round_; }
+  // Takes the next sample at once, and with these.
+  void Reconfigure(Extras extras);
+
   // Puts acknowledged faults into the state file.
   Status Store(const std::vector<LoggedFault>& faults) { return host_.Store(faults); }
 
@@ -37,6 +45,9 @@ class Collector {
   void BeginRound();
   bool FollowRelease();
   void Wait();
+  bool Ready();
+  bool AimDcgm(const Snapshot& snapshot);
+  void VetProfiling(Snapshot& snapshot);
   Snapshot Assemble();
 
   CollectOptions options_;
@@ -45,9 +56,18 @@ class Collector {
   Graveyard graveyard_;
   HostSurvey host_;
   nvml::NvmlSource nvml_;
+  dcgm::DcgmSource dcgm_;
+  ZeroWatch zero_watch_;
+  Backoff reconnect_backoff_{5min};
+  Time reconnect_not_before_;
+  int64_t reconnects_ = 0;
   ReleaseState release_;
   Time release_seen_at_;
   Time next_round_;
+  int64_t round_ = 0;
+  int64_t complete_round_ = 0;
+  bool gpus_due_ = false;
+  Time news_since_;
   bool unreported_ = false;
 };
 

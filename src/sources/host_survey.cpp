@@ -15,11 +15,14 @@ void SetLastXid(const Snapshot& snapshot, Gpu& gpu) {
   const LoggedFault* last = nullptr;
   for (const LoggedFault& fault : snapshot.faults) {
     if (!fault.open() || !fault.pci.SameDevice(gpu.id.pci) || !CodeOf(fault.id, "xid")) continue;
-    if (last == nullptr || fault.position > last->position) last = &fault;
+    if (fault.variant == kEventVariant && IsSuperseded(fault, snapshot.faults)) continue;
+    if (last == nullptr ||
+        std::pair(fault.seen_at_unix_ms, fault.position) > std::pair(last->seen_at_unix_ms, last->position))
+      last = &fault;
   }
   if (last != nullptr) {
     gpu["last_xid"] = Reading::Integer(*CodeOf(last->id, "xid"));
-  } else if (!snapshot.kernel_log) {
+  } else if (!snapshot.kernel_log && !snapshot.watch.xid_events) {
     gpu["last_xid"] = snapshot.kernel_log.missing();
   } else if (gpu.id.pci) {
     gpu["last_xid"] = Reading::Integer(0);
@@ -38,24 +41,43 @@ Duration HostSurvey::StepLimit() const {
 
 void HostSurvey::Begin() {
   if (Section<Node> node = host_.Run(host::kReadNode, {}, StepLimit())) {
-    if (node_ && node_->boot_id != node->boot_id) remembered_ = {};
+    if (node_ && node_->boot_id != node->boot_id) {
+      remembered_ = {};
+      xids_ = {};
+      last_record_.reset();
+    }
     node_ = std::move(*node);
   }
   pci_ = host_.Run(host::kReadPciBus, {}, StepLimit());
-  auto sightings = host_.Run(host::kReadKernelLog, {}, StepLimit());
-  kernel_log_ = sightings ? Section(KernelLog{root_ / host::kKernelLogPath}) : sightings.missing();
-  Sync(sightings ? std::move(*sightings) : std::vector<Sighting>(), StepLimit());
+  ReadLog();
+  xids_.Update(remembered_.faults, {});
+}
+
+void HostSurvey::ReadLog() {
+  auto pass = host_.Run(host::kReadKernelLog, {}, StepLimit());
+  kernel_log_ = pass ? Section(KernelLog{root_ / host::kKernelLogPath}) : pass.missing();
+  if (pass && pass->records.count > 0) {
+    const auto& [first, last, count] = pass->records;
+    const bool continues = last_record_ && first > *last_record_;
+    if (continues && last - *last_record_ > count) ++log_gaps_;
+    last_record_ = last;
+  }
+  Sync(pass ? std::move(pass->sightings) : std::vector<Sighting>(), StepLimit());
 }
 
 void HostSurvey::Sync(std::vector<Sighting> sightings, Duration limit) {
-  for (Sighting& sighting : sightings) sighting.latest.boot_id = node_ ? node_->boot_id : "";
+  const int64_t now_ms = UnixTimeMs();
+  for (Sighting& sighting : sightings) {
+    sighting.latest.boot_id = node_ ? node_->boot_id : "";
+    sighting.latest.seen_at_unix_ms = now_ms;
+  }
   RecordSightings(remembered_.faults, sightings);
   if (!node_) {
     remembered_.problem = "the boot id could not be read";
     return;
   }
-  auto synced =
-      host_.Run(host::kSyncFaults, {node_->boot_id, std::move(sightings), remembered_.faults}, limit);
+  auto synced = host_.Run(host::kSyncFaults,
+                          {node_->boot_id, std::move(sightings), remembered_.faults, ToMs(limit / 2)}, limit);
   if (synced) {
     remembered_ = std::move(*synced);
   } else {
@@ -69,7 +91,14 @@ Status HostSurvey::Store(const std::vector<LoggedFault>& faults) {
   return remembered_.problem.empty() ? Ok() : Error{remembered_.problem};
 }
 
-void HostSurvey::Complete(Snapshot& snapshot) {
+void HostSurvey::Complete(Snapshot& snapshot, const std::vector<XidCount>& heard_xids) {
+  if (!heard_xids.empty()) {
+    ReadLog();  // it was last read before these events were collected
+    if (auto unlogged = xids_.Update(remembered_.faults, heard_xids); !unlogged.empty())
+      Sync(std::move(unlogged), StepLimit());
+  }
+  snapshot.watch.xids = xids_.Counts();
+  snapshot.watch.kernel_log_gaps = log_gaps_;
   snapshot.node = node_.value_or(Node());
   snapshot.pci = pci_;
   snapshot.kernel_log = kernel_log_;

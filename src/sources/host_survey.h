@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "sources/host/host_source.h"
+#include "sources/xid_tally.h"
 #include "worker/limits.h"
 
 namespace gpuvet {
@@ -15,13 +16,14 @@ class HostSurvey {
   // Reads the node, its bus and its log. It comes before the GPUs, so that a hung driver cannot crowd it out.
   void Begin();
   // Adds that to a snapshot which has its GPUs, and looks up what they raise: names, processes, deltas.
-  void Complete(Snapshot& snapshot);
+  void Complete(Snapshot& snapshot, const std::vector<XidCount>& heard_xids);
   // Stores acknowledgements.
   Status Store(const std::vector<LoggedFault>& faults);
   void DismissWorker() { host_.DismissWorker(); }
 
  private:
   [[nodiscard]] Duration StepLimit() const;
+  void ReadLog();
   void Sync(std::vector<Sighting> sightings, Duration limit);
   void ExplainUnnamedGpus(Snapshot& snapshot);
   void NameProcesses(Snapshot& snapshot);
@@ -37,6 +39,9 @@ class HostSurvey {
   Section<KernelLog> kernel_log_;
   host::RememberedFaults remembered_;
   std::optional<CounterHistory> counters_;
+  XidTally xids_;
+  std::optional<int64_t> last_record_;
+  int64_t log_gaps_ = 0;
 };
 
 }  // namespace gpuvet

@@ -68,6 +68,12 @@ bool Graveyard::Advance() {
   return std::exchange(certain_count_, certain) != certain || gone > 0;
 }
 
+bool Graveyard::IsSeeingOut(const WorkerKind& kind) const {
+  return std::ranges::any_of(leaving_, [&](const Leaving& leaving) {
+    return leaving.worker.ReadName().value_or(WorkerName()).kind == &kind;
+  });
+}
+
 std::optional<Time> Graveyard::NextWake() const {
   // Most workers are gone within a millisecond, so look often at first.
   if (!leaving_.empty())

@@ -39,6 +39,7 @@ class Graveyard {
   // Waits until each dismissed worker is gone or known to be stuck. None gets more than `grace` from now.
   void Finish(Duration grace);
 
+  [[nodiscard]] bool IsSeeingOut(const WorkerKind& kind) const;
   [[nodiscard]] std::optional<Time> NextWake() const;
   [[nodiscard]] const std::vector<Undead>& undead() const { return undead_; }
 

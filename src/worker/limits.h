@@ -16,7 +16,7 @@ struct Limits {
     return std::max<Duration>(std::min<Duration>(timeout, 10s), timeout / 3);
   }
   // At the deadline, a call that has lasted this long is hung. A shorter one was only unlucky.
-  [[nodiscard]] Duration call_at_deadline() const { return timeout / 4; }
+  [[nodiscard]] Duration call_at_deadline() const { return std::min<Duration>(timeout / 4, 4s); }
   // After this long on one GPU, the others are given to another worker. Nobody is blamed yet.
   [[nodiscard]] Duration patience() const { return std::clamp<Duration>(timeout / 16, 50ms, 500ms); }
   [[nodiscard]] Duration tick() const { return patience() / 4; }

@@ -18,6 +18,8 @@ class ParentLink {
 
   [[nodiscard]] const WorkerKind& kind() const { return *kind_; }
 
+  void Become(const WorkerKind& kind) { kind_ = &kind; }
+
   // Blocks. Empty when the worker should leave.
   std::optional<std::string> NextRequest();
   // Blocks until it is sent.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/result.h"
 
@@ -12,6 +13,9 @@
 // or while the command that it names runs, and only if root or the folder's owner made it. Everyone else can
 // only ask. Each release has a file of its own, so releases may overlap and nest.
 namespace gpuvet {
+
+// `release` signals the workers itself. Commands also look for it this often, for those that it cannot reach.
+inline constexpr Duration kReleasePoll = 250ms;
 
 struct ReleaseState {
   bool active = false;

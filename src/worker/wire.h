@@ -19,6 +19,9 @@ namespace gpuvet {
 template <class T>
 concept PlainBytes = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, PciAddress>;
 
+// In place of the index of a reading's state. Most readings of a MIG instance are blank.
+inline constexpr uint8_t kBlankReading = 4;
+
 class WireWriter {
  public:
   template <class T>
@@ -53,8 +56,13 @@ class WireWriter {
     Put(static_cast<bool>(section));
     section ? Put(*section) : Put(section.missing());
   }
+  void Put(Field field) { Put(static_cast<uint32_t>(field.index())); }
   void Put(const Readings& readings) {
     for (const Reading& reading : readings.values) {
+      if (reading.IsMissing(Absence::kNotRead) && reading.missing().detail.empty()) {
+        Put(kBlankReading);
+        continue;
+      }
       Put(static_cast<uint8_t>(reading.state().index()));
       std::visit([this](const auto& value) { this->Put(value); }, reading.state());
     }
@@ -103,6 +111,12 @@ class WireReader {
       T::Describe(value, *this);
     }
   }
+  void Fill(std::vector<Field>& fields) {
+    for (const uint32_t index : Get<std::vector<uint32_t>>()) {
+      intact_ = intact_ && index < kFields.size();
+      if (intact_) fields.push_back(Field::At(index));
+    }
+  }
   void Fill(bool& flag) { flag = Get<uint8_t>() != 0; }
   void Fill(std::string& text) { text = Take(Get<uint32_t>()); }
   template <class T>
@@ -124,6 +138,7 @@ class WireReader {
         case 1: reading = Reading::Integer(Get<int64_t>()); break;
         case 2: reading = Reading::Real(Get<double>()); break;
         case 3: reading = Reading::Text(Get<std::string>()); break;
+        case kBlankReading: break;
         default: intact_ = false;
       }
     }

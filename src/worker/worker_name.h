@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,13 +23,21 @@ struct WorkerKind {
 
 inline constexpr WorkerKind kNvmlWorker{"nvml", '@', true};
 inline constexpr WorkerKind kHostWorker{"host", '+', false};
-inline constexpr std::array kWorkerKinds = {&kNvmlWorker, &kHostWorker};
+inline constexpr WorkerKind kDcgmWorker{"dcgm", '%', true};
+// What a DCGM worker becomes once it is connected to an engine that is not its own.
+inline constexpr WorkerKind kDcgmClientWorker{"dcgm-ext", '&', true};
+inline constexpr std::array kWorkerKinds = {&kNvmlWorker, &kHostWorker, &kDcgmWorker, &kDcgmClientWorker};
 
-// Eleven bits of a hash of the call's name, so that a tag means the same in every release.
-constexpr uint16_t CallTag(std::string_view call) {
-  uint32_t hash = 2166136261U;
-  for (const char c : call) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
-  return (hash ^ hash >> 16U) & 0x7FFU;
+inline constexpr std::string_view kHostEngineName = "nv-hostengine";
+
+// The calls that one kind of worker makes. A call's tag is its place in the list, and must mean the same in
+// every release, so a list grows only at its end.
+using CallNames = std::span<const std::string_view>;
+
+constexpr uint16_t CallTag(CallNames names, std::string_view call) {
+  uint16_t tag = 0;
+  while (names[tag] != call) ++tag;
+  return tag;
 }
 
 struct Activity {

@@ -206,3 +206,18 @@ def test_nouveau_shows_in_the_evidence(node):
     node.sim.driver(fault=NOT_LOADED)
     node.plug(address(0), driver="nouveau")
     assert "bound to nouveau" in node.check().only("driver.not-loaded")["evidence"][-1]["text"]
+
+
+def test_a_gpu_without_a_device_file_on_bare_metal_is_missing_and_not_hidden(node):
+    node.sim.list_only(range(7))
+    node.write("proc/self/mounts", "udev /dev devtmpfs rw 0 0\n")
+    for gpu in range(7):
+        node.write(f"dev/nvidia{gpu}", "")
+    assert node.check().ids() == ["gpu.missing"]
+
+
+@pytest.mark.parametrize("count, severity", [(1, "info"), (2, "warn")])
+def test_no_active_nvlink_on_any_gpu_of_a_board_does_not_pass(node, count, severity):
+    node.install(count)
+    node.sim.every_gpu(nvlinks="0" * 18)
+    assert node.check().ids(severity) == ["nvlink.down"] * count

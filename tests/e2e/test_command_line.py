@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.node import PROJECT
+from support.processes import read_proc, wait_for
 from support.scenario import LOST, MIB, REMAP_FAILED
 
 STORED = Path(__file__).parent / "stored"
@@ -46,7 +47,7 @@ def test_only_and_skip_take_ids_and_families(node):
 
 def test_every_check_in_the_list_ends_as_passed_found_or_skipped(node):
     listed = [check["id"] for check in json.loads(node.run("check", "--list", "--json").stdout)["checks"]]
-    for check_id in set(listed) - {"worker.stuck", "state.file"}:
+    for check_id in set(listed) - {"worker.stuck", "state.file", "profiling.stuck", "profiling.busy"}:
         report = node.check("--only", check_id)
         assert report.json["passed"] or report.json["skipped"], check_id
 
@@ -200,3 +201,10 @@ def test_the_readme_shows_real_output(node):
     assert shown
     for command, output in shown:
         assert node.run(*command.split(), cwd=PROJECT).stdout == output
+
+
+def test_watch_stops_on_a_signal_while_its_pipe_is_full(node):
+    watch = node.start("status", "--watch", "--json", "-n", 0.05, stdout=subprocess.PIPE)
+    wait_for(lambda: b"pipe_write" in read_proc(watch.pid, "wchan"))
+    watch.terminate()
+    assert watch.wait(5) == 0 and not node.workers()

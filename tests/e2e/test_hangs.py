@@ -36,7 +36,7 @@ def test_one_bad_gpu_is_blamed_alone(node, fault, finding_id, call):
         assert others_were_read(node, 3)
 
 
-@pytest.mark.parametrize("hung", [(0, 1, 2), (0, 3, 7), (0, 1, 2, 3)])
+@pytest.mark.parametrize("hung", [(0, 1, 2), (0, 3, 7), (0, 1, 2, 3), (4, 5, 6, 7), (0, 3, 5, 7), range(1, 8)])
 def test_several_hung_gpus_are_each_named(node, hung):
     for gpu in hung:
         node.sim.gpu(gpu, fault="hang-forever", fault_call=CALL)
@@ -123,7 +123,7 @@ def test_checks_do_not_pile_up_unkillable_workers_on_a_gpu(node, freezer, call):
     assert node.check().ids() == []
 
 
-@pytest.mark.parametrize("where, most_stuck", [("init", 1), ("every GPU", 4)])
+@pytest.mark.parametrize("where, most_stuck", [("init", 1), ("every GPU", 8)])
 def test_checks_do_not_pile_up_unkillable_workers_on_the_driver(node, freezer, where, most_stuck):
     if where == "init":
         node.sim.driver(fault=freezer.fault, fault_call="nvmlInit_v2")
@@ -172,8 +172,10 @@ def test_a_worker_inherits_only_its_socket(node):
         assert not [target for target in targets if "inherited" in target or "pipe:" in target or ".log" in target]
 
 
-def test_a_state_folder_that_blocks_costs_only_the_memory(node):
-    node.state.mkdir()
+def test_a_stopped_writer_of_the_state_file_hides_no_fault(node):
+    node.log_xid(2, 119)
+    node.check()
+    node.wrap_log()
     holder = subprocess.Popen(
         ["python3", "-c", "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, fcntl.LOCK_EX);"
          "print(flush=True); input()", node.state / "lock"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -181,5 +183,22 @@ def test_a_state_folder_that_blocks_costs_only_the_memory(node):
     holder.stdout.readline()
     node.log_xid(1, 79)
     report = node.check("--timeout", 2)
-    assert report.seconds < 3 and report.ids() == ["xid.79"]
-    assert "did not finish" in report.skip_reasons("state.file")
+    assert report.seconds < 3 and report.ids() == ["xid.119", "xid.79"]
+    assert "has held" in report.skip_reasons("state.file")
+
+
+def test_gpus_that_the_deadline_leaves_unread_are_not_ok(node):
+    node.sim.driver(fault="delay:1500", fault_call="nvmlInit_v2")
+    node.sim.gpu(0, fault="hang-forever", fault_call=CALL)
+    assert node.check("--timeout", 2).ids("warn") == ["gpu.slow"] * 8
+
+
+@pytest.mark.parametrize("code", [1, 9])
+def test_one_gpu_giving_the_drivers_errors_costs_only_itself(node, code):
+    node.sim.gpu(4, fault=f"error:{code}")
+    assert node.check().ids() == ["gpu.unreadable"] and others_were_read(node, 4)
+
+
+def test_a_gpu_whose_sensors_all_fail_is_unreadable_although_its_memory_use_is_known(node):
+    node.sim.gpu(4, temperature=UNKNOWN, power_mw=UNKNOWN, clock1=UNKNOWN, utilization=UNKNOWN)
+    assert node.check().ids() == ["gpu.unreadable"]

@@ -119,3 +119,16 @@ def test_a_saved_node_is_served_as_saved_for_ever(node):
     time.sleep(0.5)
     assert server.scrape().value("DCGM_FI_DEV_GPU_TEMP", gpu=7, Hostname="node7") == 47
     assert node.driver_events("init") == starts
+
+
+def test_idle_clients_do_not_push_out_a_new_one(node):
+    server = node.serve()
+    idle = []
+    for _ in range(140):
+        idle.append(connect(server))
+        idle[-1].sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        idle[-1].recv(1000)
+    scraper, others = connect(server), [connect(server) for _ in range(10)]
+    time.sleep(0.1)
+    scraper.sendall(b"GET /health HTTP/1.1\r\n\r\n")
+    assert scraper.recv(1000).startswith(b"HTTP/1.1 200") and others

@@ -25,7 +25,7 @@ SINCE_DRIVER_450 = [
 def metrics_of(node, gpu=2):
     scrape = node.scrape_once()
     return {name.removeprefix("DCGM_FI_DEV_"): scrape.value(name, UUID=uuid(gpu))
-            for name in scrape.names(UUID=uuid(gpu)) if name.startswith("DCGM")}
+            for name in scrape.names(UUID=uuid(gpu)) if name.startswith("DCGM_FI_DEV_")}
 
 
 def without(*names):

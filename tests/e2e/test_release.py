@@ -168,3 +168,17 @@ def test_a_stop_signal_is_passed_on_to_the_command(node):
     release = hold_release(node)
     release.terminate()
     assert release.wait(5) == 128 + signal.SIGTERM
+
+
+def test_a_release_from_another_pid_namespace_waits_for_workers_that_it_cannot_see(node, as_root):
+    node.serve(*LONG_INTERVAL).until_up(8)
+    inside = ["unshare", "--pid", "--fork", "--mount-proc", *node.command("release", "--", "sh", "-c", "echo; cat")]
+    with subprocess.Popen(inside, env=node.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as release:
+        assert release.stdout.readline() == b"\n" and not node.holders()
+
+
+def test_check_does_not_call_a_released_node_ok(node):
+    hold_release(node)
+    report = node.check()
+    assert (report.exit_status, report.json["status"]) == (3, "unknown")
+    assert node.check("--only", "xid").exit_status == 0

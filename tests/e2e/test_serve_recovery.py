@@ -177,3 +177,54 @@ def test_a_stop_signal_shuts_the_library_down(node):
     server.process.terminate()
     assert server.process.wait(5) == 0
     assert node.driver_events("shutdown") == node.driver_events("init") and not node.workers()
+
+
+def test_rounds_longer_than_the_interval_are_still_published_whole(node):
+    node.sim.every_gpu(fault="delay:2")
+    server = node.serve("-c", 100)
+    assert server.get("/health")[0] == 200
+    node.sim.gpu(7, temperature=70)
+    node.log_xid(2, 79)
+    server.until(lambda scrape: scrape.value(TEMPERATURE, gpu=7) == 70 and scrape.findings() == ["xid.79"])
+
+
+def test_half_of_the_gpus_hung_is_not_the_driver(node):
+    server = node.serve("-c", 100, "--timeout", 1)
+    server.until_up(8)
+    for gpu in (0, 3, 5, 7):
+        node.sim.gpu(gpu, fault="hang-forever", fault_call=CALL)
+    scrape = server.until(lambda scrape: scrape.findings() == ["gpu.hung"] * 4)
+    assert sorted(scrape.by("gpu", TEMPERATURE)) == ["1", "2", "4", "6"]
+
+
+def test_retries_do_not_pile_up_workers_that_stick_in_their_shutdown(node, freezer):
+    server = node.serve("-c", 100)
+    server.until_up(8)
+    node.sim.driver(fault=freezer.fault, fault_call="nvmlShutdown")
+    node.sim.gpu(3, fault=LOST)
+    server.until(lambda scrape: "worker.stuck" in scrape.findings())
+    time.sleep(3)
+    assert len(freezer.members()) == 1 and stays_fresh(node, server, 7)
+
+
+def test_a_slow_start_after_an_absent_driver_gets_the_whole_timeout(node):
+    node.sim.driver(fault=NOT_LOADED)
+    server = node.serve(*LONG_INTERVAL)
+    scrape = server.until(lambda scrape: scrape.findings() == ["driver.not-loaded"])
+    assert scrape.by("pci_bus_id", "gpuvet_gpu_up") == {bus_id(gpu): 0 for gpu in range(8)}
+    node.sim.driver(fault="delay:11000", fault_call="nvmlInit_v2")
+    server.until_up(8, seconds=17)
+
+
+def test_a_missing_gpu_comes_back_before_the_next_interval(node):
+    server = node.serve(*LONG_INTERVAL)
+    server.until_up(8)
+    node.sim.list_only([0, 1, 3, 4, 5, 6, 7])
+    node.sim.gpu(5, fault=LOST)
+    node.run("release", "--", "true")
+    scrape = server.until(lambda scrape: scrape.findings() == ["gpu.lost", "gpu.missing"])
+    assert scrape.by("UUID", "gpuvet_gpu_up") == {uuid(gpu): int(gpu not in (2, 5)) for gpu in range(8)}
+    node.sim.gpu(5, fault=None)
+    server.until_up(7)
+    node.sim.list_only(range(8))
+    server.until_up(8)

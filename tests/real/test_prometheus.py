@@ -1,8 +1,12 @@
+import json
+import re
 import subprocess
 
+from support.node import PROJECT
 from support.processes import wait_for
-from support.real import PROMTOOL, Prometheus
+from support.real import DATA, PROMTOOL, Prometheus
 from support.scenario import LOST, uuid
+from support.tls import QUICK_HASH, make_certificate
 
 
 def test_prometheus_scrapes_and_answers_with_the_right_values(node):
@@ -26,3 +30,43 @@ def test_promtool_objects_only_to_the_names_that_are_dcgm_exporters(node):
     complaints = result.stderr.splitlines()
     assert complaints
     assert [line for line in complaints if not line.startswith("DCGM_FI_") and "camelCase" not in line] == []
+
+
+def queries_of(value):
+    """Each PromQL query of a Grafana dashboard, with its variables set to "all"."""
+    if isinstance(value, dict):
+        yield from queries_of(list(value.values()))
+        if "expr" in value:
+            yield re.sub(r"\$\w+", ".*", value["expr"])
+        if found := re.fullmatch(r"label_values\((.*), (\w+)\)", str(value.get("query"))):
+            yield re.sub(r"\$\w+", ".*", f"group by ({found[2]}) ({found[1]})")
+    elif isinstance(value, list):
+        for item in value:
+            yield from queries_of(item)
+
+
+def test_every_query_of_nvidias_dashboard_and_of_ours_returns_data(node):
+    prometheus = Prometheus(node, node.serve("-c", 200).port)
+    for path in (DATA / "exporter/nvidia-dashboard.json", PROJECT / "deploy/grafana-dashboard.json"):
+        queries = list(queries_of(json.loads(path.read_text())))
+        assert len(queries) >= 10
+        for query in queries:
+            print(query)
+            wait_for(lambda: prometheus.query(query))
+
+
+def test_the_alert_rules():
+    subprocess.run([PROMTOOL, "test", "rules", PROJECT / "tests/real/alerts_test.yml"], check=True)
+
+
+def test_prometheus_scrapes_with_tls_a_client_certificate_and_a_password(node):
+    for name, signer in (("ca", None), ("server", "ca"), ("client", "ca")):
+        make_certificate(node.folder, name, signer)
+    (node.folder / "web.yml").write_text(json.dumps({
+        "tls_server_config": {"cert_file": "server.crt", "key_file": "server.key", "client_ca_file": "ca.crt",
+                              "client_auth_type": "RequireAndVerifyClientCert"},
+        "basic_auth_users": {"scraper": QUICK_HASH}}))
+    prometheus = Prometheus(node, node.serve("--web-config-file", node.folder / "web.yml").port, scheme="https",
+                            basic_auth={"username": "scraper", "password": "sesame"},
+                            tls_config={"ca_file": "ca.crt", "cert_file": "client.crt", "key_file": "client.key"})
+    assert wait_for(lambda: prometheus.query("sum(gpuvet_gpu_up)"), seconds=60) == [({}, 8)]

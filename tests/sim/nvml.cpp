@@ -16,8 +16,6 @@ namespace {
 
 int stand_in_device = -1;
 
-std::string Indexed(const char* key, unsigned index) { return key + std::to_string(index); }
-
 // An entry is "pid:bytes". The entries of the library's array are `entry_bytes` apart.
 Return ListProcesses(Call call, Device device, const char* key, size_t entry_bytes, unsigned* count,
                      void* entries) {
@@ -88,7 +86,7 @@ SIM_FUNCTION(Shutdown) {
   Reload();
   if (const Return code = Call(kNoGpu, __func__)) return code;
   if (--initialised == 0) close(std::exchange(stand_in_device, -1));
-  Log("shutdown");
+  Log(live_gpm_samples == 0 ? "shutdown" : "leaked-samples");
   return kSuccess;
 }
 
@@ -145,6 +143,12 @@ SIM_NUMBER(DeviceGetMaxPcieLinkGeneration, "pcie_max_generation")
 SIM_NUMBER(DeviceGetCurrPcieLinkWidth, "pcie_width")
 SIM_NUMBER(DeviceGetMaxPcieLinkWidth, "pcie_max_width")
 SIM_NUMBER(DeviceGetPcieReplayCounter, "pcie_replays")
+SIM_NUMBER(DeviceGetPowerManagementLimit, "power_limit_mw")
+SIM_NUMBER(DeviceGetPowerManagementDefaultLimit, "power_limit_mw")
+SIM_NUMBER(DeviceGetMaxMigDeviceCount, "mig_most")
+SIM_NUMBER(DeviceGetGpuInstanceId, "id")
+SIM_PAIR(DeviceGetPowerManagementLimitConstraints, "power_lowest_mw", "power_limit_mw")
+SIM_NUMBER_OF(DeviceGetMaxClockInfo, "max_clock")
 SIM_NUMBER_OF(DeviceGetClockInfo, "clock")
 SIM_NUMBER_OF(DeviceGetTemperatureThreshold, "temperature_threshold")
 SIM_NUMBER_OF(DeviceGetPcieThroughput, "pcie_throughput")
@@ -251,4 +255,35 @@ SIM_FUNCTION(DeviceGetGridLicensableFeatures_v4, Device device, GridLicensableFe
   if (!Lookup(GpuOf(device), "vgpu_licensed")) return Call(device, __func__);  // bare metal
   *licences = {1, 1, {{{.featureCode = kGridLicenseFeatureCodeVgpu}}}};
   return Call(device, __func__).Number("vgpu_licensed", &licences->gridLicensableFeatures[0].featureState);
+}
+
+SIM_FUNCTION(DeviceGetBAR1MemoryInfo, Device device, BAR1Memory* memory) {
+  const Return code =
+      Call(device, __func__).Number("bar1_total", &memory->bar1Total).Number("bar1_used", &memory->bar1Used);
+  memory->bar1Free = memory->bar1Total - memory->bar1Used;
+  return code;
+}
+
+SIM_FUNCTION(DeviceGetP2PStatus, Device device, Device /*peer*/, unsigned /*capability*/, unsigned* status) {
+  return Call(device, __func__).Number("p2p", status);
+}
+
+// The keys of MIG device N begin "migN.".
+SIM_FUNCTION(DeviceGetMigDeviceHandleByIndex, Device device, unsigned index, Device* mig) {
+  if (const Return code = Call(device, __func__)) return code;
+  *mig = HandleOf(GpuOf(device), static_cast<int>(index));
+  return Lookup(GpuOf(device), PrefixOf(*mig) + "id") ? kSuccess : kErrorNotFound;
+}
+
+// An entry is "pid:percent".
+SIM_FUNCTION(DeviceGetProcessUtilization, Device device, ProcessUtilizationSample* samples, unsigned* count,
+             uint64_t since) {
+  if (const Return code = Call(device, __func__)) return code;
+  const std::vector<std::string> busy = List(GpuOf(device), "process_utilization");
+  if (std::exchange(*count, static_cast<unsigned>(busy.size())) < busy.size()) return kErrorInsufficientSize;
+  for (const std::string& entry : busy) {
+    *samples++ = {static_cast<unsigned>(ToNumber(entry)), since + 1,
+                  static_cast<unsigned>(ToNumber(entry.substr(entry.find(':') + 1)))};
+  }
+  return busy.empty() ? kErrorNotFound : kSuccess;
 }

@@ -83,6 +83,15 @@ class Node:
         for gpu in range(count):
             self.plug(scenario.address(gpu))
 
+    def install_dcgm(self, major=4):
+        shutil.copy(BUILD / "sim-dcgm/libdcgm.so.4", self.libraries / f"libdcgm.so.{major}")
+
+    def counters(self, *rows):
+        """Writes a counters file, and returns the arguments that name it. A bare name is a gauge."""
+        text = "".join(f"{row}\n" if "," in row else f"{row}, gauge, Help.\n" for row in rows)
+        scenario.replace_file(self.folder / "counters.csv", text)
+        return "-f", self.folder / "counters.csv"
+
     def plug(self, address, driver="nvidia", vendor="0x10de", device_class="0x030200", device="0x2330"):
         folder = f"sys/bus/pci/devices/{address}"
         for name, text in (("vendor", vendor), ("class", device_class), ("device", device)):

@@ -18,6 +18,7 @@ PARTS = Path(os.environ.get("GPUVET_CACHE", Path.home() / ".cache/gpuvet")) / "r
 NVML_HEADER = PARTS / "nvml-header/targets/x86_64-linux/include/nvml.h"
 NVML_LIBRARY_FOLDER = PARTS / "libnvidia-ml1/usr/lib/x86_64-linux-gnu/nvidia/current"
 PROMETHEUS = PARTS / "prometheus/usr/bin/prometheus"
+NODE_EXPORTER = PARTS / "prometheus-node-exporter/usr/bin/prometheus-node-exporter"
 PROMTOOL = PARTS / "prometheus/usr/bin/promtool"
 
 

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "model/pci_address.h"
 #include "properties.h"
-#include "worker/worker_name.h"
+#include "sources/nvml/functions.h"
 
 namespace gpuvet {
 namespace {
@@ -50,10 +50,10 @@ TEST(PciAddress, TakesEachSpelling) {
 }
 
 TEST(WorkerName, SurvivesTheKernelsFifteenBytes) {
-  EXPECT_TRUE(Holds([](const std::string& call, uint16_t domain, uint8_t bus, bool has_gpu) {
-    Activity activity{CallTag(call)};
+  EXPECT_TRUE(Holds([](uint8_t call, uint16_t domain, uint8_t bus, bool has_gpu) {
+    Activity activity{call};
     if (has_gpu)
-      activity = {CallTag(call), *rc::gen::inRange(0U, 126U),
+      activity = {call, *rc::gen::inRange(0U, 126U),
                   PciAddress{domain, bus, *rc::gen::inRange<uint8_t>(0, 32)}};
     const std::string text = WorkerName{&kNvmlWorker, activity}.Text();
     RC_ASSERT(text.size() == 15U);
@@ -63,8 +63,8 @@ TEST(WorkerName, SurvivesTheKernelsFifteenBytes) {
 
 // A worker can stay stuck through an upgrade of gpuvet.
 TEST(WorkerName, KeepsItsCoding) {
-  const WorkerName name{&kNvmlWorker, Activity{CallTag("nvmlDeviceGetPowerUsage"), 3, PciAddress{0, 0x9B}}};
-  EXPECT_EQ(name.Text(), "gpuvet@TQ3W01DW");
+  const WorkerName name{&kNvmlWorker, Activity{nvml::kDeviceGetPowerUsage.tag, 3, PciAddress{0, 0x9B}}};
+  EXPECT_EQ(name.Text(), "gpuvet@1C3W01DW");
   EXPECT_EQ(WorkerName::Parse("gpuvet-nvml").value().kind, &kNvmlWorker);
   for (const char* other : {"gpuvet", "gpuvet-other", "gpuvet@short", "bash"})
     EXPECT_FALSE(WorkerName::Parse(other));

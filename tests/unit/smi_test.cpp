@@ -219,6 +219,10 @@ TEST(SavedSmi, ItsErrorMessagesAreFindings) {
                           AsTable({{}})),
             "gpu.unreadable");
   EXPECT_EQ(first_finding(AsQuery({{.utilization = "GPU requires reset"}})), "gpu.recovery-action");
+  EXPECT_EQ(first_finding("{me@node ~}$ nvidia-smi\n" + ReplaceAll(AsTable({{.utilization = "ERR!"}}),
+                                                                   "50C  P0  100W", "ERR!  ERR!  ERR!")),
+            "gpu.unreadable");
+  EXPECT_TRUE(saved::ReadSavedNode("No devices were found\n", "file")->gpus.empty());
   EXPECT_EQ(first_finding(AsXml({{.utilization = "GPU is lost"}})), "gpu.lost");
 }
 

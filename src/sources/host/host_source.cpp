@@ -11,25 +11,19 @@ constexpr Duration kPauseAfterHang = 15s;
 
 }  // namespace
 
-std::string_view StepName(uint16_t tag) {
-  for (const std::string_view name : NamesOf(StepId{})) {
-    if (CallTag(name) == tag) return name;
-  }
-  return "reading the host";
-}
-
 void HostSource::DismissWorker() {
   if (worker_) graveyard_.Dismiss(*std::exchange(worker_, std::nullopt), Graveyard::kShortGrace);
 }
 
-Status HostSource::Prepare(uint16_t tag) {
+Status HostSource::Prepare(StepId step) {
+  const uint16_t tag = TagOf(step);
   if (const auto pause = paused_.find(tag); pause != paused_.end() && Now() < pause->second.until)
     return pause->second.reason;
   if (worker_ && (worker_->channel().Receive() || worker_->channel().closed())) DismissWorker();
   if (!worker_) graveyard_.Search();
   for (const Undead& stuck : graveyard_.undead()) {
     if (stuck.name.kind == &kHostWorker && stuck.name.activity && stuck.name.activity->call_tag == tag) {
-      return Error{Format("worker {} is stuck {}", stuck.pid, StepName(tag))};
+      return Error{Format("worker {} is stuck {}", stuck.pid, NameOf(step))};
     }
   }
   if (worker_) return Ok();
@@ -40,8 +34,8 @@ Status HostSource::Prepare(uint16_t tag) {
 }
 
 Result<std::string> HostSource::Exchange(StepId step, std::string_view request, Duration limit) {
-  const uint16_t tag = CallTag(NameOf(step));
-  if (const Status ready = Prepare(tag); !ready) return ready.error();
+  const uint16_t tag = TagOf(step);
+  if (const Status ready = Prepare(step); !ready) return ready.error();
   Channel& channel = worker_->channel();
   channel.Send(request);
   const Time deadline = Now() + limit;

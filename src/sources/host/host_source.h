@@ -10,9 +10,6 @@
 
 namespace gpuvet::host {
 
-// The name behind a tag in a host worker's name.
-std::string_view StepName(uint16_t tag);
-
 // Runs steps in the host worker, each under a limit. A step that hangs costs only its own result.
 class HostSource {
  public:
@@ -37,7 +34,7 @@ class HostSource {
   };
 
   Result<std::string> Exchange(StepId step, std::string_view request, Duration limit);
-  Status Prepare(uint16_t tag);
+  Status Prepare(StepId step);
 
   Graveyard& graveyard_;
   Root root_;

@@ -48,10 +48,10 @@ class Session {
   }
 
  private:
-  Section<std::vector<Sighting>> ReadLog(const Root& root) {
-    auto sightings = log_.ReadNew(root / kKernelLogPath);
-    if (!sightings) return Missing::From(sightings.error());
-    return std::move(*sightings);
+  Section<LogPass> ReadLog(const Root& root) {
+    auto pass = log_.ReadNew(root / kKernelLogPath);
+    if (!pass) return Missing::From(pass.error());
+    return std::move(*pass);
   }
 
   PciScanner pci_;
@@ -66,7 +66,7 @@ void RunWorker(ParentLink& link) {
     WireReader request(*bytes);
     const auto header = request.Get<StepHeader>();
     if (!request.intact()) return;
-    link.Announce(Activity{CallTag(NameOf(header.step))});
+    link.Announce(Activity{TagOf(header.step)});
     link.Reply(session.Handle(header, request));
   }
 }

@@ -15,6 +15,7 @@ namespace gpuvet::host {
 namespace {
 
 constexpr size_t kLongestLine = 8192;  // the kernel's own limit for a record
+constexpr int64_t kHighestSequence = 1'000'000'000'000;
 constexpr size_t kLongestEvidence = 400;
 constexpr size_t kMostDistinctFaults = 2000;
 
@@ -39,10 +40,12 @@ void LogScanner::Feed(std::string_view line) {
   const auto priority = ParseInt(TakeUntil(header, ','));
   const auto sequence = ParseInt(TakeUntil(header, ','));
   const auto microseconds = ParseInt(TakeUntil(header, ','));
-  const bool is_record = priority && sequence && microseconds && header_size < line.size();
+  const bool is_record =
+      priority && sequence >= 0 && sequence <= kHighestSequence && microseconds && header_size < line.size();
   if (is_record) {
     has_records_ = true;
     position_ = *sequence;
+    range_ = {range_.count == 0 ? position_ : range_.first, position_, range_.count + 1};
     line.remove_prefix(header_size + 1);
   } else if (!has_records_) {
     position_ = std::max<int64_t>(position_, 0) + 1;
@@ -112,7 +115,7 @@ Status KernelLogReader::Open(const std::string& path) {
   return Ok();
 }
 
-Result<std::vector<Sighting>> KernelLogReader::ReadNew(const std::string& path) {
+Result<LogPass> KernelLogReader::ReadNew(const std::string& path) {
   if (!log_ || plain_file_) {
     if (const Status opened = Open(path); !opened) return opened.error();
   }
@@ -136,7 +139,7 @@ Result<std::vector<Sighting>> KernelLogReader::ReadNew(const std::string& path) 
     }
   }
   if (plain_file_) scanner_.Feed(unfinished_line_);
-  return scanner_.TakeSightings();
+  return LogPass{scanner_.TakeSightings(), scanner_.TakeRange()};
 }
 
 }  // namespace gpuvet::host

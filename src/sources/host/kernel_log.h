@@ -12,11 +12,35 @@
 
 namespace gpuvet::host {
 
+struct RecordRange {
+  int64_t first = 0;
+  int64_t last = 0;
+  int64_t count = 0;
+
+  static void Describe(auto& self, auto& visit) {
+    visit("first", self.first);
+    visit("last", self.last);
+    visit("count", self.count);
+  }
+};
+
+struct LogPass {
+  std::vector<Sighting> sightings;
+  RecordRange records;
+
+  static void Describe(auto& self, auto& visit) {
+    visit("sightings", self.sightings);
+    visit("records", self.records);
+  }
+};
+
 // Finds faults in kernel messages, in the form of /dev/kmsg or of a saved log.
 class LogScanner {
  public:
   void Feed(std::string_view line);
   std::vector<Sighting> TakeSightings();
+  // The sequence numbers of the records fed since the last call.
+  RecordRange TakeRange() { return std::exchange(range_, {}); }
 
  private:
   void Interpret(std::string_view message, std::string_view time);
@@ -24,6 +48,7 @@ class LogScanner {
 
   int64_t position_ = -1;  // the record's sequence number, or the line's number where there are none
   bool has_records_ = false;
+  RecordRange range_;
   std::optional<PciAddress> spoken_of_;  // by the first line of a message of several
   std::map<std::string, std::string> uuids_;
   std::map<std::string, Sighting> sightings_;
@@ -34,7 +59,7 @@ class KernelLogReader {
  public:
   // What has been logged since the last call. A plain file in the log's place is read from its start each
   // time.
-  Result<std::vector<Sighting>> ReadNew(const std::string& path);
+  Result<LogPass> ReadNew(const std::string& path);
 
  private:
   Status Open(const std::string& path);

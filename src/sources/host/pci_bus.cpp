@@ -33,6 +33,15 @@ bool IsConfined(const Root& root) {
          in("/docker/") || in("/docker-") || in("/libpod-") || in("/lxc");
 }
 
+std::string FileSystemOfDev(const Root& root) {
+  const std::string mounts = ReadFile(root / "/proc/self/mounts", 16 * kMiB).value_or("");
+  std::string_view type;
+  for (const std::string_view line : Split(mounts, '\n')) {
+    if (const auto words = Words(line); words.size() > 2 && words[1] == "/dev") type = words[2];
+  }
+  return std::string(type);
+}
+
 void InspectGpu(const Root& root, PciGpu& gpu) {
   const std::string facts =
       ReadAttribute(root / Format("/proc/driver/nvidia/gpus/{}/information", gpu.pci.KernelForm()));
@@ -72,6 +81,7 @@ Section<PciBus> PciScanner::Scan(const Root& root) {
 
 void InspectAccess(const Root& root, const std::vector<PciAddress>& unnamed, PciBus& bus) {
   bus.confined = IsConfined(root);
+  bus.whole_dev = FileSystemOfDev(root) == "devtmpfs";
   for (const std::string& name : ListFolder(root / "/dev").value_or({})) {
     std::string_view suffix = name;
     if (!Consume(suffix, "nvidia") || (suffix != "ctl" && !ParseInt(suffix))) continue;

@@ -48,15 +48,30 @@ Status Save(const std::string& folder, const StoredFile& file, const Content& co
   return WriteFileAtomically(folder + file.name, DumpJson(json), Audience::kEveryone);
 }
 
-// Only writers can open the lock, so no other user can hold it. The caller's deadline bounds the wait.
-Result<Fd> Lock(const std::string& folder) {
+// Only writers can open the lock, so no other user can hold it.
+Result<Fd> OpenLock(const std::string& folder) {
   if (const Status made = MakeFolders(folder); !made) return made.error();
   Fd lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (!lock || access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in", folder);
+  return lock;
+}
+
+Status TakeLock(const Fd& lock, const std::string& folder, Duration patience) {
   struct flock whole {};
   whole.l_type = F_WRLCK;
-  if (!lock || access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in", folder);
-  if (fcntl(lock.get(), F_SETLKW, &whole) != 0) return SystemError("cannot lock", folder);
-  return lock;
+  for (const Time give_up = Now() + patience; fcntl(lock.get(), F_SETLK, &whole) != 0; SleepFor(2ms)) {
+    if (errno != EAGAIN && errno != EACCES) return SystemError("cannot lock", folder);
+    if (Now() >= give_up)
+      return Error{Format("another gpuvet has held {}/lock for {}", folder, FormatSpan(patience))};
+  }
+  return Ok();
+}
+
+FaultList Merged(const Result<FaultList>& stored, const FaultUpdate& update) {
+  FaultList merged = stored.value_or({});
+  RecordSightings(merged.faults, update.sightings);
+  MergeFaults(merged.faults, update.known);
+  return merged;
 }
 
 Result<FaultList> SetAside(const std::string& path, const std::string& damaged) {
@@ -78,19 +93,21 @@ void DropOldest(std::vector<LoggedFault>& faults, const std::string& boot_id) {
 RememberedFaults SyncFaults(const std::string& folder, const FaultUpdate& update) {
   const std::string path = folder + kFaultsFile.name;
   const std::string damaged = path + ".damaged";
-  const Result<Fd> lock = Lock(folder);
+  const Result<Fd> lock = OpenLock(folder);
+  Status saved = lock ? Ok() : lock.error();
+  // Reading needs no lock, so a writer that is stopped cannot hide what is remembered.
   Result<FaultList> stored = Load<FaultList>(folder, kFaultsFile);
-  if (lock && !stored && stored.error().system_code == 0) stored = SetAside(path, damaged);
-
-  FaultList merged = stored.value_or({});
-  RecordSightings(merged.faults, update.sightings);
-  MergeFaults(merged.faults, update.known);
-  // A file that could not be read, such as a newer gpuvet's, is never written over.
-  Status saved = !stored ? stored.error() : !lock ? lock.error() : Ok();
-  if (saved && merged.faults != stored->faults) {
+  FaultList merged = Merged(stored, update);
+  if (saved && (!stored || merged.faults != stored->faults)) {
+    saved = TakeLock(*lock, folder, FromMs(update.lock_patience_ms));
+    if (saved) stored = Load<FaultList>(folder, kFaultsFile);
+    if (saved && !stored && stored.error().system_code == 0) stored = SetAside(path, damaged);
+    merged = Merged(stored, update);
     DropOldest(merged.faults, update.boot_id);
-    saved = Save(folder, kFaultsFile, merged);
+    // A file that could not be read, such as a newer gpuvet's, is never written over.
+    if (saved && stored) saved = Save(folder, kFaultsFile, merged);
   }
+  if (!stored) saved = stored.error();
   std::erase_if(merged.faults, [&](const LoggedFault& fault) { return fault.boot_id != update.boot_id; });
   return {std::move(merged.faults), saved ? "" : saved.error().message, Exists(damaged) ? damaged : ""};
 }

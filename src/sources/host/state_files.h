@@ -14,8 +14,11 @@ struct FaultUpdate {
   std::vector<Sighting> sightings;
   std::vector<LoggedFault> known;  // all that this command knows, the sightings included
 
+  int64_t lock_patience_ms = 0;
+
   static void Describe(auto& self, auto& visit) {
     visit("boot_id", self.boot_id);
+    visit("lock_patience_ms", self.lock_patience_ms);
     visit("sightings", self.sightings);
     visit("known", self.known);
   }

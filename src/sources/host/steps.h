@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "model/snapshot.h"
+#include "sources/host/kernel_log.h"
 #include "sources/host/state_files.h"
+#include "worker/worker_name.h"
 
 // What the host worker can be asked. A request is a StepHeader and the step's input; the reply is its output.
 namespace gpuvet::host {
@@ -16,6 +18,9 @@ constexpr auto NamesOf(StepId /*unused*/) {
                "reading /proc/driver/nvidia", "reading process names", "using the state folder",
                "using the state folder", "using the state folder");
 }
+
+inline constexpr auto kStepNames = NamesOf(StepId{});
+constexpr uint16_t TagOf(StepId step) { return CallTag(kStepNames, NameOf(step)); }
 
 struct StepHeader {
   StepId step = StepId::kNode;
@@ -50,7 +55,7 @@ struct Step {
 
 inline constexpr Step<Nothing, Node> kReadNode{StepId::kNode};
 inline constexpr Step<Nothing, PciBus> kReadPciBus{StepId::kPciBus};
-inline constexpr Step<Nothing, std::vector<Sighting>> kReadKernelLog{StepId::kKernelLog};
+inline constexpr Step<Nothing, LogPass> kReadKernelLog{StepId::kKernelLog};
 inline constexpr Step<AccessQuery, PciBus> kInspectAccess{StepId::kAccess};
 inline constexpr Step<std::vector<GpuProcess>, std::vector<GpuProcess>> kNameProcesses{StepId::kProcesses};
 inline constexpr Step<FaultUpdate, RememberedFaults> kSyncFaults{StepId::kFaults};

@@ -10,6 +10,8 @@ namespace gpuvet::nvml {
 
 using Return = int;
 using Device = struct DeviceHandle*;
+using EventSet = struct EventSetHandle*;
+using GpmSample = struct GpmSampleHandle*;
 
 inline constexpr Return kSuccess = 0;
 inline constexpr Return kErrorUninitialized = 1;
@@ -26,6 +28,7 @@ inline constexpr Return kErrorGpuIsLost = 15;
 inline constexpr Return kErrorResetRequired = 16;
 inline constexpr Return kErrorOperatingSystem = 17;
 inline constexpr Return kErrorLibRmVersionMismatch = 18;
+inline constexpr Return kErrorInUse = 19;
 inline constexpr Return kErrorArgumentVersionMismatch = 25;
 inline constexpr Return kErrorDeprecated = 26;
 inline constexpr Return kErrorGpuNotFound = 28;
@@ -33,7 +36,9 @@ inline constexpr Return kErrorUnknown = 999;
 
 inline constexpr unsigned kClockSm = 1;
 inline constexpr unsigned kClockMem = 2;
+inline constexpr unsigned kClockVideo = 3;
 inline constexpr unsigned kTemperatureGpu = 0;
+inline constexpr unsigned kTemperatureThresholdShutdown = 0;
 inline constexpr unsigned kTemperatureThresholdSlowdown = 1;
 inline constexpr unsigned kTemperatureThresholdMemMax = 2;
 inline constexpr unsigned kTemperatureThresholdGpuMax = 3;
@@ -119,9 +124,33 @@ inline constexpr unsigned kFiDevRemappedFailure = 145;
 inline constexpr unsigned kFiDevNvlinkErrorDlReplay = 161;
 inline constexpr unsigned kFiDevNvlinkErrorDlRecovery = 162;
 inline constexpr unsigned kFiDevNvlinkErrorDlCrc = 163;
+inline constexpr unsigned kFiDevPowerInstant = 186;
 inline constexpr unsigned kFiDevTemperatureSlowdownTlimit = 194;
 inline constexpr unsigned kFiDevNvlinkCountLinkRecoveryEvents = 215;
 inline constexpr unsigned kFiDevGetGpuRecoveryAction = 230;
+
+inline constexpr uint64_t kEventTypeXidCriticalError = 0x8;
+inline constexpr unsigned kP2pCapsIndexNvlink = 2;
+
+inline constexpr unsigned kGpmSupportVersion = 1;
+inline constexpr unsigned kGpmMetricsGetVersion = 1;
+inline constexpr unsigned kGpmMetricMax = 333;
+inline constexpr unsigned kGpmMetricGraphicsUtil = 1;
+inline constexpr unsigned kGpmMetricSmUtil = 2;
+inline constexpr unsigned kGpmMetricSmOccupancy = 3;
+inline constexpr unsigned kGpmMetricIntegerUtil = 4;
+inline constexpr unsigned kGpmMetricAnyTensorUtil = 5;
+inline constexpr unsigned kGpmMetricDfmaTensorUtil = 6;
+inline constexpr unsigned kGpmMetricHmmaTensorUtil = 7;
+inline constexpr unsigned kGpmMetricImmaTensorUtil = 9;
+inline constexpr unsigned kGpmMetricDramBwUtil = 10;
+inline constexpr unsigned kGpmMetricFp64Util = 11;
+inline constexpr unsigned kGpmMetricFp32Util = 12;
+inline constexpr unsigned kGpmMetricFp16Util = 13;
+inline constexpr unsigned kGpmMetricPcieTxPerSec = 20;
+inline constexpr unsigned kGpmMetricPcieRxPerSec = 21;
+inline constexpr unsigned kGpmMetricNvlinkTotalRxPerSec = 60;
+inline constexpr unsigned kGpmMetricNvlinkTotalTxPerSec = 61;
 
 // NOLINTBEGIN(readability-identifier-naming): the members keep nvml.h's names
 struct PciInfo {
@@ -241,6 +270,63 @@ struct GridLicensableFeatures {
   int isGridLicenseSupported;
   unsigned licensableFeaturesCount;
   std::array<GridLicensableFeature, 3> gridLicensableFeatures;
+};
+
+struct BAR1Memory {
+  uint64_t bar1Total;
+  uint64_t bar1Free;
+  uint64_t bar1Used;
+};
+
+struct ProcessUtilizationSample {
+  unsigned pid;
+  uint64_t timeStamp;
+  unsigned smUtil;
+  unsigned memUtil;
+  unsigned encUtil;
+  unsigned decUtil;
+};
+
+struct EventData {
+  Device device;
+  uint64_t eventType;
+  uint64_t eventData;
+  unsigned gpuInstanceId;
+  unsigned computeInstanceId;
+};
+
+struct DeviceAttributes {
+  unsigned multiprocessorCount;
+  unsigned sharedCopyEngineCount;
+  unsigned sharedDecoderCount;
+  unsigned sharedEncoderCount;
+  unsigned sharedJpegCount;
+  unsigned sharedOfaCount;
+  unsigned gpuInstanceSliceCount;
+  unsigned computeInstanceSliceCount;
+  uint64_t memorySizeMB;
+};
+
+struct GpmSupport {
+  unsigned version;
+  unsigned isSupportedDevice;
+};
+
+struct GpmMetric {
+  unsigned metricId;
+  Return nvmlReturn;
+  double value;
+  std::array<char*, 3> metricInfo;
+};
+
+// The array has grown from release to release under the same version. The newest size suits every driver,
+// since each reads only numMetrics entries of it.
+struct GpmMetricsGet {
+  unsigned version;
+  unsigned numMetrics;
+  GpmSample sample1;
+  GpmSample sample2;
+  std::array<GpmMetric, kGpmMetricMax> metrics;
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -11,6 +11,7 @@ Outcome DevicePass::Note(const Outcome& outcome) {
   switch (outcome.code) {
     case kSuccess:
     case kErrorNotSupported:
+    case kErrorNotFound:
     case kErrorInsufficientSize: return outcome;
     case kErrorGpuIsLost:
     case kErrorGpuNotFound:

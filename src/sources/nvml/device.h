@@ -10,7 +10,7 @@ namespace gpuvet::nvml {
 // A field of ours that is one field of nvmlDeviceGetFieldValues.
 struct BatchedField {
   Field field;
-  unsigned nvml_id;
+  unsigned nvml_id = 0;
   std::optional<unsigned> true_type;  // where drivers are known to give a wrong one
   bool needs_timestamp = false;       // where drivers are known to leave the entry unset
 };
@@ -23,6 +23,7 @@ class DevicePass {
   Outcome Open(unsigned slot) { return Note(library_.Call(kDeviceGetHandleByIndex_v2, slot, &device_)); }
   Library& library() { return library_; }
   Gpu& gpu() { return gpu_; }
+  [[nodiscard]] Device device() const { return device_; }
 
   // The error that ended the pass: the GPU is lost, or the driver has gone. No call is made after it.
   [[nodiscard]] bool ended() const { return !fatal_; }
@@ -33,7 +34,16 @@ class DevicePass {
   template <class... Parameters>
   Outcome Call(const Function<Device, Parameters...>& function,
                std::type_identity_t<Parameters>... arguments) {
-    return fatal_ ? Note(library_.Call(function, device_, arguments...)) : fatal_;
+    return CallOn(device_, function, arguments...);
+  }
+  // On one of this GPU's MIG devices.
+  template <class... Parameters>
+  Outcome CallOn(Device device, const Function<Device, Parameters...>& function,
+                 std::type_identity_t<Parameters>... arguments) {
+    if (ended()) return fatal_;
+    const Outcome outcome = library_.Call(function, device, arguments...);
+    // A MIG device can be destroyed at any moment, which says nothing against the GPU.
+    return device == device_ ? Note(outcome) : outcome;
   }
 
   template <class... Parameters, class... Leading>
@@ -84,8 +94,15 @@ void ReadBoardFacts(DevicePass& pass);
 void ReadSensors(DevicePass& pass);
 void ReadMemoryHealth(DevicePass& pass);
 void ReadLinks(DevicePass& pass);
+// Of the GPU, or of one of its MIG devices.
+void ReadMemoryUse(DevicePass& pass, Device device, bool with_bar1, Readings& readings);
+// The fields of Cost::kDetails.
+void ReadDetails(DevicePass& pass);
+// Returns the UUID of each instance, which tells a new one from an old one under the same id.
+std::vector<std::string> ReadMigInstances(DevicePass& pass, bool with_bar1);
 // It takes 40 ms.
 void ReadPcieThroughput(DevicePass& pass);
 void ReadProcesses(DevicePass& pass);
+void ReadProcessUtilization(DevicePass& pass);
 
 }  // namespace gpuvet::nvml

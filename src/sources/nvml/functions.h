@@ -1,12 +1,9 @@
 #pragma once
 
-#include <array>
-#include <string_view>
-
 #include "sources/nvml/abi.h"
-#include "worker/worker_name.h"
+#include "worker/vendor_library.h"
 
-// Each NVML function that gpuvet calls: its symbol without "nvml", and its parameters.
+// Each NVML function that gpuvet calls: its symbol without "nvml", and its parameters. Add at the end.
 // clang-format off
 #define GPUVET_NVML_FUNCTIONS(F) \
   F(Init_v2) \
@@ -61,6 +58,27 @@
   F(DeviceGetNvLinkState, Device, unsigned, unsigned*) \
   F(DeviceGetGpuFabricInfoV, Device, void*) \
   F(DeviceGetGpuFabricInfo, Device, GpuFabricInfo*) \
+  F(DeviceGetMaxClockInfo, Device, unsigned, unsigned*) \
+  F(DeviceGetBAR1MemoryInfo, Device, BAR1Memory*) \
+  F(DeviceGetPowerManagementLimit, Device, unsigned*) \
+  F(DeviceGetPowerManagementDefaultLimit, Device, unsigned*) \
+  F(DeviceGetPowerManagementLimitConstraints, Device, unsigned*, unsigned*) \
+  F(DeviceGetP2PStatus, Device, Device, unsigned, unsigned*) \
+  F(DeviceGetMaxMigDeviceCount, Device, unsigned*) \
+  F(DeviceGetMigDeviceHandleByIndex, Device, unsigned, Device*) \
+  F(DeviceGetGpuInstanceId, Device, unsigned*) \
+  F(DeviceGetAttributes_v2, Device, DeviceAttributes*) \
+  F(GpmQueryDeviceSupport, Device, GpmSupport*) \
+  F(GpmSampleAlloc, GpmSample*) \
+  F(GpmSampleFree, GpmSample) \
+  F(GpmSampleGet, Device, GpmSample) \
+  F(GpmMigSampleGet, Device, unsigned, GpmSample) \
+  F(GpmMetricsGet, GpmMetricsGet*) \
+  F(EventSetCreate, EventSet*) \
+  F(EventSetFree, EventSet) \
+  F(EventSetWait_v2, EventSet, EventData*, unsigned) \
+  F(DeviceRegisterEvents, Device, uint64_t, EventSet) \
+  F(DeviceGetProcessUtilization, Device, ProcessUtilizationSample*, unsigned*, uint64_t) \
   F(DeviceGetComputeRunningProcesses_v3, Device, unsigned*, void*) \
   F(DeviceGetComputeRunningProcesses_v2, Device, unsigned*, void*) \
   F(DeviceGetComputeRunningProcesses, Device, unsigned*, void*) \
@@ -74,34 +92,13 @@
 
 namespace gpuvet::nvml {
 
-// Loading the library runs its constructors, so it is watched like a call.
-inline constexpr std::string_view kLoadingCall = "dlopen";
-
 #define GPUVET_NVML_NAME(name, ...) std::string_view("nvml" #name),
-inline constexpr std::array kCallNames = {GPUVET_NVML_FUNCTIONS(GPUVET_NVML_NAME) kLoadingCall};
+inline constexpr std::array kCallNames = {kLoadingCall, GPUVET_NVML_FUNCTIONS(GPUVET_NVML_NAME)};
 #undef GPUVET_NVML_NAME
 
-template <class... Parameters>
-struct Function {
-  std::string_view name;
-  uint16_t tag = CallTag(name);
-  size_t index = [this] {
-    size_t i = 0;
-    while (kCallNames.at(i) != name) ++i;
-    return i;
-  }();
-};
-
-#define GPUVET_NVML_FUNCTION(name, ...) inline constexpr Function<__VA_ARGS__> k##name{"nvml" #name};
+#define GPUVET_NVML_FUNCTION(name, ...) \
+  inline constexpr Function<__VA_ARGS__> k##name{kCallNames, "nvml" #name};
 GPUVET_NVML_FUNCTIONS(GPUVET_NVML_FUNCTION)
 #undef GPUVET_NVML_FUNCTION
-
-// The name behind a tag in a worker's name.
-constexpr std::string_view CallName(uint16_t tag) {
-  for (const std::string_view name : kCallNames) {
-    if (CallTag(name) == tag) return name;
-  }
-  return "an NVML call";
-}
 
 }  // namespace gpuvet::nvml

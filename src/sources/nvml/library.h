@@ -1,14 +1,11 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <array>
 #include <string>
 #include <type_traits>
 
 #include "model/reading.h"
 #include "sources/nvml/functions.h"
-#include "worker/parent_link.h"
 
 namespace gpuvet::nvml {
 
@@ -24,29 +21,21 @@ struct Outcome {
   }
 };
 
-// libnvidia-ml inside a worker. Every call is announced first, and a symbol that is missing is an ordinary
-// error.
-class Library {
+// libnvidia-ml inside a worker. A symbol that is missing is an ordinary error.
+class Library : public VendorLibrary {
  public:
-  explicit Library(const ParentLink& link) : link_(link) {}
+  explicit Library(const ParentLink& link) : VendorLibrary(link, kCallNames) {}
 
-  Status Load();
-  [[nodiscard]] const std::string& file() const { return file_; }
-  // Whether another file has taken the place of the loaded one, as in a driver upgrade.
-  [[nodiscard]] bool WasReplaced() const;
-  [[nodiscard]] bool Exports(const char* symbol) const;
+  // The name without ".1" may be a toolkit's stub.
+  Status Load() { return VendorLibrary::Load("libnvidia-ml.so.1"); }
 
-  // The GPU that the next calls are about.
-  void Aim(std::optional<unsigned> slot, std::optional<PciAddress> pci) { activity_ = {0, slot, pci}; }
+  // Once the worker is asked to leave, calls are cut short, until this lets those that clean up through.
+  void BeginClosing() { closing_ = true; }
 
   template <class... Parameters>
   Outcome Call(const Function<Parameters...>& function, std::type_identity_t<Parameters>... arguments) {
-    void* symbol = symbols_[function.index];
-    if (symbol == nullptr) return {kErrorFunctionNotFound, function.name};
-    if (function.index != kShutdown.index && link_.AskedToLeave())
-      return {kErrorUninitialized, function.name};
-    Announce(function.tag);
-    return {reinterpret_cast<Return (*)(Parameters...)>(symbol)(arguments...), function.name};
+    if (!closing_ && link().AskedToLeave()) return {kErrorUninitialized, function.name};
+    return {Invoke(function, arguments...).value_or(kErrorFunctionNotFound), function.name};
   }
 
   // For a function whose last two parameters are a buffer and its size.
@@ -62,15 +51,7 @@ class Library {
   [[nodiscard]] Missing WhyMissing(const Outcome& outcome) const;
 
  private:
-  void Announce(uint16_t tag);
-
-  const ParentLink& link_;
-  Activity activity_;
-  void* handle_ = nullptr;
-  std::array<void*, kCallNames.size()> symbols_{};
-  std::string loader_path_;
-  std::string file_;
-  ino_t inode_ = 0;
+  bool closing_ = false;
 };
 
 }  // namespace gpuvet::nvml

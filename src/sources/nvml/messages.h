@@ -4,17 +4,17 @@
 #include <vector>
 
 #include "model/snapshot.h"
+#include "sources/extras.h"
 
 namespace gpuvet::nvml {
 
-// The readings that cost enough to be taken only for those who use them.
-struct Extras {
-  bool processes = false;
-  bool pcie_throughput = false;
+struct HeardXids {
+  Section<bool> listening;
+  std::vector<XidCount> counts;  // since the last reply; the latest Xid comes last
 
   static void Describe(auto& self, auto& visit) {
-    visit("processes", self.processes);
-    visit("pcie_throughput", self.pcie_throughput);
+    visit("listening", self.listening);
+    visit("counts", self.counts);
   }
 };
 
@@ -35,12 +35,14 @@ struct Request {
 struct Reply {
   std::optional<Driver> driver;  // also the answer to a read that found the driver gone
   unsigned gpu_count = 0;
+  HeardXids xids;                 // with the driver
   std::optional<GpuId> identity;  // sent ahead of a GPU's first reading, so that a hang can be given its name
   std::optional<Gpu> gpu;
 
   static void Describe(auto& self, auto& visit) {
     visit("driver", self.driver);
     visit("gpu_count", self.gpu_count);
+    visit("xids", self.xids);
     visit("identity", self.identity);
     visit("gpu", self.gpu);
   }

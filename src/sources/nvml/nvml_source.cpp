@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 
 #include "base/format.h"
@@ -13,15 +14,15 @@
 namespace gpuvet::nvml {
 namespace {
 
-// When this many GPUs in a row stall with no answer between them, it is the driver. The same number bounds
-// the probes, and the stuck workers beside which a new one is still started.
-constexpr size_t kMostStalled = 4;
+constexpr std::ptrdiff_t kMostProbes = 4;
+// Of those that are stuck outside any call, as in closing the device. Those stuck on a GPU are one for each.
+constexpr int kMostStuckIdle = 2;
+// The resident worker keeps the GPUs up, so a spare one has nothing slow to shut down.
+constexpr Duration kGraceForSpare = 3s;
 constexpr Duration kPauseAfterOutsideExit = 50ms;
 constexpr int kMostOutsideKills = 2;
 
-std::string CallOf(const std::optional<Activity>& activity) {
-  return std::string(activity ? CallName(activity->call_tag) : "the worker");
-}
+std::string CallOf(const std::optional<Activity>& activity) { return gpuvet::CallOf(kCallNames, activity); }
 
 std::string NoReturnAfter(Duration waited) { return "did not return in " + FormatSpan(waited); }
 
@@ -39,6 +40,12 @@ void NvmlSource::Advance() {
   for (Hand& hand : hands_) Judge(hand);
   hands_.remove_if([](const Hand& hand) { return hand.gone; });
   roster_.HoldFor(graveyard_.undead());
+  for (unsigned slot = 0; slot < roster_.size(); ++slot) {
+    Slot& entry = roster_[slot];
+    if (!entry.again_at || Now() < *entry.again_at) continue;
+    entry.again_at.reset();
+    entry.wanted = !InHand(slot);
+  }
   if (!deadline_ || Now() < *deadline_) Dispatch();
   if (!deadline_) StartProbes();
   DismissSpareHands();
@@ -62,22 +69,26 @@ void NvmlSource::Listen(Hand& hand) {
 void NvmlSource::OnAttached(Hand& hand, const Reply& reply) {
   hand.End();
   if (reply.driver->state != DriverState::kOk) return FailAttach(hand, *reply.driver);
+  heard_.counts.insert(heard_.counts.end(), reply.xids.counts.begin(), reply.xids.counts.end());
+  if (reply.xids.listening.attempted()) heard_.listening = reply.xids.listening;
+  if (std::exchange(hand.hears_xids, static_cast<bool>(reply.xids.listening)) && !hand.hears_xids)
+    ++event_gaps_;
   const bool renumbered = reply.gpu_count != roster_.size();
   if (renumbered) {
     for (Hand& other : hands_) {
       if (&other != &hand) Dismiss(other, IdleGrace());
     }
     hand.probing.reset();
+    hand.aside = false;
     roster_.Resize(reply.gpu_count);
     roster_.HoldFor(graveyard_.undead());
   }
   if (hand.probing) return Assign(hand, hand.probing);
+  if (hand.aside) return Dismiss(hand, IdleGrace());
 
   driver_ = *reply.driver;
-  if (!stalled_together_ || roster_.size() == 0) {
-    fault_.reset();
-    driver_failures_ = 0;
-  }
+  hung_starts_ = 0;
+  if (!stalled_together_ || roster_.size() == 0) ClearFault();
   if (std::exchange(round_wanted_, false) || renumbered) {
     for (unsigned slot = 0; slot < roster_.size(); ++slot)
       roster_[slot].wanted = !roster_[slot].retry_at && !InHand(slot);
@@ -93,12 +104,23 @@ void NvmlSource::OnRead(Hand& hand, Gpu gpu) {
     Dismiss(hand, IdleGrace());
   } else {
     last_answer_ = Now();
-    stalled_together_ = false;
-    fault_.reset();
-    driver_failures_ = 0;
+    ClearFault();
   }
   hand.probing.reset();
+  hand.aside = false;
   changed_ = true;
+}
+
+void NvmlSource::ClearFault() {
+  // The hangs that were kept as evidence against the driver say nothing against their GPUs.
+  for (unsigned slot = 0; fault_ && slot < roster_.size(); ++slot) {
+    Slot& entry = roster_[slot];
+    if (entry.gpu.state == GpuState::kHung && !entry.retry_at && !entry.held)
+      entry.gpu.Withdraw(GpuState::kNotRead);
+  }
+  fault_.reset();
+  stalled_together_ = false;
+  driver_failures_ = 0;
 }
 
 void NvmlSource::OnDeath(Hand& hand) {
@@ -111,7 +133,7 @@ void NvmlSource::OnDeath(Hand& hand) {
   const bool in_call = hand.busy() && name->activity && name->activity->call_tag != kShutdown.tag;
   const bool killed = status && WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL;
   if (!in_call || (killed && ++outside_kills_ <= kMostOutsideKills)) {
-    if (!hand.probing) round_wanted_ = round_wanted_ || !deadline_ || hand.busy();
+    if (!hand.aside) round_wanted_ = round_wanted_ || !deadline_ || hand.busy();
     not_before_ =
         std::max(not_before_, Now() + (killed || status == 0 ? kPauseAfterOutsideExit : RetryDelay(1)));
     return Dismiss(hand, Graveyard::kShortGrace);
@@ -127,23 +149,23 @@ void NvmlSource::OnDeath(Hand& hand) {
 
 void NvmlSource::Judge(Hand& hand) {
   if (hand.gone || !hand.busy()) return;
-  // A start can take 3 s for each GPU, so it gets the whole timeout. Most retries after a failure get less,
+  // A start can take 3 s for each GPU, so it gets the whole timeout. Most retries after a hang get less,
   // since a start that is stuck for good would hide the driver's return for that long.
-  const bool patient = !hand.slot && !hand.probing && driver_failures_ % 4 == 0;
+  const bool patient = !hand.slot && !hand.aside && hung_starts_ % 4 == 0;
   const bool over = deadline_ ? Now() >= *deadline_ : hand.on_request() >= limits_.timeout;
   if (!over && (patient || hand.in_call() < limits_.call())) return;
 
   const bool hung = hand.activity() && hand.in_call() >= limits_.call_at_deadline();
   changed_ = true;
   if (!hand.slot) {
+    if (hung && !hand.aside) ++hung_starts_;
     if (hung)
       return FailAttach(hand, {DriverState::kHung, CallOf(hand.activity()), NoReturnAfter(hand.in_call())});
     // A helper that came too late to start says nothing about the driver.
     if (driver_.state == DriverState::kOk) return Dismiss(hand, Graveyard::kShortGrace);
     return FailAttach(hand, {.detail = "the driver had not started by the deadline"});
   }
-  if (hung && !hand.probing && roster_.size() > 1 &&
-      UnansweredReads() >= std::min<size_t>(kMostStalled, roster_.size())) {
+  if (hung && !hand.aside && roster_.size() > 1 && UnansweredReads() == roster_.size()) {
     for (const Hand& other : hands_) {
       if (!other.gone && other.slot && other.activity()) BlameForHang(other);
     }
@@ -152,9 +174,8 @@ void NvmlSource::Judge(Hand& hand) {
   }
   if (hung) {
     BlameForHang(hand);
-  } else if (!hand.probing) {
-    const bool had_its_time = hand.activity() && hand.on_request() >= limits_.call_at_deadline();
-    roster_.Blame(*hand.slot, had_its_time ? GpuState::kSlow : GpuState::kNotRead, CallOf(hand.activity()),
+  } else if (!hand.aside) {
+    roster_.Blame(*hand.slot, GpuState::kSlow, CallOf(hand.activity()),
                   "was under way after " + FormatSpan(hand.on_request()));
   }
   Dismiss(hand, Graveyard::kShortGrace);
@@ -167,10 +188,9 @@ void NvmlSource::BlameForHang(const Hand& hand) {
 }
 
 void NvmlSource::FailAttach(Hand& hand, Driver fault) {
-  if (!hand.probing) return FailDriver(std::move(fault));
+  if (!hand.aside) return FailDriver(std::move(fault));
   // The resident worker still reads the other GPUs, so only this retry has failed.
-  Slot& slot = roster_[*hand.probing];
-  slot.retry_at = Now() + RetryDelay(++slot.failures);
+  if (hand.probing) roster_[*hand.probing].retry_at = Now() + RetryDelay(++roster_[*hand.probing].failures);
   Dismiss(hand, IdleGrace());
 }
 
@@ -189,37 +209,49 @@ void NvmlSource::FailDriver(Driver fault) {
 }
 
 void NvmlSource::Dispatch() {
-  const auto attaching = [](const Hand& hand) { return hand.busy() && !hand.slot && !hand.probing; };
+  const auto attaching = [](const Hand& hand) { return hand.busy() && !hand.slot && !hand.aside; };
   for (Hand& hand : hands_) {
     if (hand.busy()) continue;
-    if (round_wanted_ && std::ranges::none_of(hands_, attaching)) {
-      Assign(hand, std::nullopt);
-    } else if (const auto slot = NextSlot()) {
+    if (const auto slot = NextSlot()) {
       Assign(hand, slot);
+    } else if (round_wanted_ && std::ranges::none_of(hands_, attaching)) {
+      Assign(hand, std::nullopt);
     }
   }
+  // Where one lock holds up everything, the second worker hangs in its start, and no third is started.
   if ((!round_wanted_ && !NextSlot()) || std::ranges::any_of(hands_, attaching)) return;
-  const bool all_stalled =
-      std::ranges::all_of(hands_, [&](const Hand& hand) { return hand.probing || Stalled(hand); });
-  if (all_stalled && UnansweredReads() < kMostStalled) Spawn();
+  if (std::ranges::all_of(hands_, [&](const Hand& hand) { return hand.aside || Stalled(hand); })) Spawn();
 }
 
 void NvmlSource::StartProbes() {
+  const auto start_aside = [&]() -> Hand* {
+    Hand* hand = Spawn();
+    if (hand != nullptr) hand->aside = true;
+    return hand;
+  };
+  // One that has yet to leave may be about to turn out stuck.
+  const auto has_room = [&] {
+    return std::ranges::count(hands_, true, &Hand::aside) < kMostProbes &&
+           !graveyard_.IsSeeingOut(kNvmlWorker);
+  };
   for (unsigned slot = 0; slot < roster_.size(); ++slot) {
-    const Slot& entry = roster_[slot];
-    if (!entry.retry_at || Now() < *entry.retry_at || entry.held || InHand(slot)) continue;
-    const auto probes =
-        std::ranges::count_if(hands_, [](const Hand& hand) { return hand.probing.has_value(); });
-    if (static_cast<size_t>(probes) >= kMostStalled) return;
+    Slot& entry = roster_[slot];
+    if (!entry.retry_at || Now() < *entry.retry_at || entry.held || InHand(slot) || !has_room()) continue;
     // This also spaces out the tries while no worker can be started.
-    roster_[slot].retry_at = Now() + RetryDelay(entry.failures);
-    if (Hand* probe = Spawn()) probe->probing = slot;
+    entry.retry_at = Now() + RetryDelay(entry.failures);
+    if (Hand* probe = start_aside()) probe->probing = slot;
+  }
+  // A library lists the GPUs that it found at its start, so only a fresh one sees one come back.
+  if (look_for_missing_at_ && Now() >= *look_for_missing_at_ && has_room()) {
+    look_for_missing_at_ = Now() + RetryDelay(INT_MAX);
+    if (std::ranges::none_of(hands_, [](const Hand& hand) { return hand.aside && !hand.probing; }))
+      start_aside();
   }
 }
 
 // The newest idle worker stays: it is the one whose library has seen a recovered GPU work.
 void NvmlSource::DismissSpareHands() {
-  const bool work_left = round_wanted_ || NextSlot();
+  const bool work_left = round_wanted_ || NextSlot() || (deadline_ && AwaitsSecondLook());
   bool keep_one = !deadline_;
   for (auto hand = hands_.rbegin(); hand != hands_.rend() && !work_left; ++hand) {
     if (!hand->busy() && !hand->gone && !std::exchange(keep_one, false)) Dismiss(*hand, IdleGrace());
@@ -227,11 +259,11 @@ void NvmlSource::DismissSpareHands() {
 }
 
 NvmlSource::Hand* NvmlSource::Spawn() {
-  if (Now() < not_before_) return nullptr;
+  if (Now() < not_before_ || (fault_ && graveyard_.IsSeeingOut(kNvmlWorker))) return nullptr;
   if (!StuckOnDriver()) graveyard_.Search();
   if (const Undead* stuck = StuckOnDriver()) {
     const bool nobody_reads =
-        std::ranges::all_of(hands_, [](const Hand& hand) { return hand.gone || hand.probing; });
+        std::ranges::all_of(hands_, [](const Hand& hand) { return hand.gone || hand.aside; });
     if (stuck->certain() && nobody_reads &&
         (!fault_ || fault_->state != DriverState::kHung || round_wanted_)) {
       FailDriver({DriverState::kHung, CallOf(stuck->name.activity),
@@ -263,8 +295,17 @@ void NvmlSource::Assign(Hand& hand, std::optional<unsigned> slot) {
 
 void NvmlSource::Dismiss(Hand& hand, Duration grace) {
   if (std::exchange(hand.gone, true)) return;
+  if (hand.hears_xids) ++event_gaps_;  // what it had not passed on goes with it
   const bool stuck_in_call = hand.busy() && hand.in_call() >= limits_.patience();
   graveyard_.Dismiss(std::move(hand.worker()), stuck_in_call ? Graveyard::kShortGrace : grace);
+}
+
+void NvmlSource::Reconnect() {
+  for (Hand& hand : hands_) {
+    if (!hand.busy()) Dismiss(hand, IdleGrace());
+  }
+  hands_.remove_if([](const Hand& hand) { return hand.gone; });
+  BeginRound();
 }
 
 void NvmlSource::DismissAll() {
@@ -279,8 +320,16 @@ void NvmlSource::Detach(Duration grace) {
   driver_ = {};
   fault_.reset();
   stalled_together_ = round_wanted_ = false;
-  driver_failures_ = 0;
+  driver_failures_ = hung_starts_ = 0;
   not_before_ = {};
+  look_for_missing_at_.reset();
+}
+
+bool NvmlSource::AwaitsSecondLook() const {
+  for (unsigned slot = 0; slot < roster_.size(); ++slot) {
+    if (roster_[slot].again_at) return true;
+  }
+  return false;
 }
 
 bool NvmlSource::InHand(unsigned slot) const {
@@ -307,41 +356,45 @@ std::optional<unsigned> NvmlSource::NextSlot() const {
 }
 
 bool NvmlSource::Stalled(const Hand& hand) const {
-  return hand.busy() && (hand.in_call() >= limits_.patience() || hand.on_request() >= 4 * limits_.patience());
+  // Each stall in a row makes the next less of a surprise, and all GPUs must get their turn before the
+  // deadline.
+  const Duration patience = UnansweredReads() > 2 ? limits_.tick() : limits_.patience();
+  return hand.busy() && (hand.in_call() >= patience || hand.on_request() >= 4 * limits_.patience());
 }
 
 size_t NvmlSource::UnansweredReads() const {
   return static_cast<size_t>(std::ranges::count_if(hands_, [&](const Hand& hand) {
-    return !hand.gone && hand.slot && !hand.probing && hand.began >= last_answer_;
+    return !hand.gone && hand.slot && !hand.aside && hand.began >= last_answer_;
   }));
 }
 
 // A stuck worker that rules out starting another.
 const Undead* NvmlSource::StuckOnDriver() const {
-  size_t count = 0;
+  int idle = 0;
   for (const Undead& stuck : graveyard_.undead()) {
     if (stuck.name.kind != &kNvmlWorker) continue;
-    if ((stuck.name.activity && !stuck.name.activity->slot) || ++count >= kMostStalled) return &stuck;
+    if (stuck.name.activity ? !stuck.name.activity->slot : ++idle >= kMostStuckIdle) return &stuck;
   }
   return nullptr;
 }
 
 // Without persistence mode, the last client to leave waits while each GPU shuts down.
 Duration NvmlSource::IdleGrace() const {
-  return deadline_ ? std::max<Duration>(*deadline_ - Now(), Graveyard::kShortGrace) : limits_.timeout;
+  return deadline_ ? std::max<Duration>(*deadline_ - Now(), Graveyard::kShortGrace) : kGraceForSpare;
 }
 
 bool NvmlSource::Settled() const {
   const bool about_to_start = round_wanted_ && !fault_ && hands_.empty();
   return !about_to_start && std::ranges::all_of(hands_, [&](const Hand& hand) {
-    return !hand.busy() || hand.probing || Stalled(hand);
+    return !hand.busy() || hand.aside || Stalled(hand);
   });
 }
 
 bool NvmlSource::Finished() const {
   if (std::ranges::any_of(hands_, [](const Hand& hand) { return hand.slot.has_value(); })) return false;
-  if (hands_.empty() && deadline_ && Now() >= *deadline_) return true;
-  return !round_wanted_ && !NextSlot() && std::ranges::all_of(graveyard_.undead(), &Undead::certain);
+  if (deadline_ && Now() >= *deadline_) return std::ranges::none_of(hands_, &Hand::busy);
+  return !round_wanted_ && !NextSlot() && !AwaitsSecondLook() &&
+         std::ranges::all_of(graveyard_.undead(), &Undead::certain);
 }
 
 Time NvmlSource::Watch(std::vector<pollfd>& entries) const {
@@ -353,8 +406,12 @@ Time NvmlSource::Watch(std::vector<pollfd>& entries) const {
     entries.push_back(hand.worker().channel().PollEntry());
     if (hand.busy()) wake = std::min(wake, hand.NextObservation());
   }
-  for (unsigned slot = 0; slot < roster_.size(); ++slot) wake_by(roster_[slot].retry_at.value_or(wake));
+  for (unsigned slot = 0; slot < roster_.size(); ++slot) {
+    wake_by(roster_[slot].retry_at.value_or(wake));
+    wake = std::min(wake, roster_[slot].again_at.value_or(wake));
+  }
   wake_by(not_before_);
+  wake_by(look_for_missing_at_.value_or(wake));
   wake_by(deadline_.value_or(wake));
   return wake;
 }
@@ -362,14 +419,26 @@ Time NvmlSource::Watch(std::vector<pollfd>& entries) const {
 void NvmlSource::Fill(Snapshot& snapshot) {
   snapshot.driver = fault_.value_or(driver_);
   snapshot.gpus = roster_.View();
+  if (std::ranges::count(snapshot.gpus, GpuState::kVanished, &Gpu::state) == 0) {
+    look_for_missing_at_.reset();
+  } else if (!look_for_missing_at_) {
+    look_for_missing_at_ = Now() + RetryDelay(1);
+  }
+  for (Gpu& gpu : snapshot.gpus) {
+    const bool out_of_time = deadline_ && Now() >= *deadline_ && !fault_ && gpu.state == GpuState::kNotRead;
+    if (out_of_time) gpu.Withdraw(GpuState::kSlow, "the deadline", "passed before its turn came");
+  }
+  if (!fault_) snapshot.watch.xid_events = heard_.listening;
+  snapshot.watch.xid_event_gaps = event_gaps_;
   if (snapshot.driver.state == DriverState::kNotRead && snapshot.driver.detail.empty()) {
     snapshot.driver.detail = "the driver has not answered yet";
   }
   // One hung GPU can hold up the shutdown for all, and is then the whole story.
   const auto& overstay = graveyard_.last_overstay();
   const bool gpu_hung = std::ranges::count(snapshot.gpus, GpuState::kHung, &Gpu::state) > 0;
-  if (deadline_ && !fault_ && !gpu_hung && overstay && overstay->name.activity &&
-      overstay->name.activity->call_tag == kShutdown.tag && overstay->grace >= limits_.call_at_deadline()) {
+  if (deadline_ && !fault_ && !gpu_hung && overstay && overstay->name.kind == &kNvmlWorker &&
+      overstay->name.activity && overstay->name.activity->call_tag == kShutdown.tag &&
+      overstay->grace >= limits_.call_at_deadline()) {
     snapshot.driver.state = DriverState::kHung;
     snapshot.driver.call = kShutdown.name;
     snapshot.driver.detail = NoReturnAfter(overstay->grace);

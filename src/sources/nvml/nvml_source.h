@@ -23,12 +23,15 @@ class NvmlSource {
  public:
   // With a `deadline` there is one round, no retry, and no worker stays attached.
   NvmlSource(Graveyard& graveyard, Limits limits, Extras extras, std::optional<Time> deadline)
-      : graveyard_(graveyard), limits_(limits), extras_(extras), deadline_(deadline) {}
+      : graveyard_(graveyard), limits_(limits), extras_(std::move(extras)), deadline_(deadline) {}
 
+  void SetExtras(Extras extras) { extras_ = std::move(extras); }
   void BeginRound();
   void Advance();
   // Adds the descriptors to wait on, and returns when to call Advance() at the latest.
   Time Watch(std::vector<pollfd>& entries) const;
+  // Replaces the workers that are idle, and so starts the library anew.
+  void Reconnect();
   // Lets go of the driver, and keeps the results.
   void DismissAll();
   // Lets go of the driver and forgets its faults, until the next BeginRound().
@@ -40,6 +43,7 @@ class NvmlSource {
   [[nodiscard]] bool Finished() const;
   bool TakeChanged() { return std::exchange(changed_, false); }
   void Fill(Snapshot& snapshot);
+  std::vector<XidCount> TakeHeardXids() { return std::exchange(heard_.counts, {}); }
 
  private:
   struct Hand : WatchedWorker {
@@ -47,6 +51,8 @@ class NvmlSource {
     std::optional<unsigned> slot;     // being read; empty while it attaches
     std::optional<unsigned> probing;  // the quarantined slot that it was started for
     Time began;
+    bool aside = false;  // a probe, or a worker that looks whether a missing GPU is back
+    bool hears_xids = false;
     bool gone = false;
   };
 
@@ -58,6 +64,7 @@ class NvmlSource {
   void FailAttach(Hand& hand, Driver fault);
   void FailDriver(Driver fault);
   void BlameForHang(const Hand& hand);
+  void ClearFault();
 
   void Dispatch();
   void StartProbes();
@@ -66,6 +73,7 @@ class NvmlSource {
   void Assign(Hand& hand, std::optional<unsigned> slot);
   void Dismiss(Hand& hand, Duration grace);
 
+  [[nodiscard]] bool AwaitsSecondLook() const;
   [[nodiscard]] bool InHand(unsigned slot) const;
   [[nodiscard]] std::optional<unsigned> NextSlot() const;
   [[nodiscard]] bool Stalled(const Hand& hand) const;
@@ -84,11 +92,15 @@ class NvmlSource {
   std::optional<Driver> fault_;  // outranks driver_
   bool stalled_together_ = false;
   int driver_failures_ = 0;
+  int hung_starts_ = 0;
   int outside_kills_ = 0;
   bool round_wanted_ = false;
   Time not_before_;  // no worker is started earlier
   Time last_answer_;
+  std::optional<Time> look_for_missing_at_;
   bool changed_ = false;
+  HeardXids heard_;
+  int64_t event_gaps_ = 0;
 };
 
 }  // namespace gpuvet::nvml

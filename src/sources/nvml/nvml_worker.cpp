@@ -5,7 +5,9 @@
 
 #include "base/format.h"
 #include "sources/nvml/device.h"
+#include "sources/nvml/gpm.h"
 #include "sources/nvml/messages.h"
+#include "sources/nvml/xid_events.h"
 #include "worker/release_lock.h"
 #include "worker/wire.h"
 
@@ -47,11 +49,10 @@ std::optional<PciAddress> ReadAddress(DevicePass& pass) {
       .value_or(PciAddress{info.domain, static_cast<uint8_t>(info.bus), static_cast<uint8_t>(info.device)});
 }
 
-// Settings such as the persistence mode are answered from the driver's memory, even for a dead GPU.
-bool ShowsLife(const Gpu& gpu) {
-  return gpu["temperature_c"].has_value() || gpu["sm_clock_mhz"].has_value() || gpu["power_w"].has_value() ||
-         gpu["utilization_percent"].has_value() || gpu["memory_used_mib"].has_value();
-}
+struct Wiring {
+  PciAddress pci;
+  std::vector<PeerStatus> peers;
+};
 
 class Session {
  public:
@@ -68,6 +69,9 @@ class Session {
       link_.Reply(ToWire(reply));
     }
     library_.Aim(std::nullopt, std::nullopt);
+    library_.BeginClosing();
+    for (auto& entry : samplers_) entry.second.Free(library_);
+    events_.Free(library_);
     if (attached_) library_.Call(kShutdown);
     link_.Announce(std::nullopt);
   }
@@ -93,7 +97,7 @@ class Session {
     unsigned count = 0;
     if (const Outcome outcome = library_.Call(kDeviceGetCount_v2, &count); !outcome)
       return DriverFault(outcome);
-    return {.driver = driver_, .gpu_count = std::min(count, kMostGpus)};
+    return {.driver = driver_, .gpu_count = std::min(count, kMostGpus), .xids = events_.Collect(library_)};
   }
 
   void ReadVersions() {
@@ -116,12 +120,13 @@ class Session {
       if (std::ranges::any_of(request.avoid, is_this)) return {.gpu = Gpu{.id = gpu.id}};
       library_.Aim(request.slot, gpu.id.pci);
       Identify(pass, *request.slot);
-      ReadEverything(pass, request.extras);
-      problem = pass.ended() ? pass.fatal() : ShowsLife(gpu) ? Outcome() : pass.first_failure();
+      ReadEverything(pass, *request.slot, request.extras);
+      problem = pass.ended() ? pass.fatal() : gpu.SensorsAreDead(1) ? pass.first_failure() : Outcome();
     }
     if (problem.code == kErrorUninitialized || problem.code == kErrorDriverNotLoaded ||
         problem.code == kErrorLibRmVersionMismatch) {
-      return DriverFault(problem);
+      library_.Aim(std::nullopt, std::nullopt);
+      if (unsigned count = 0; !library_.Call(kDeviceGetCount_v2, &count)) return DriverFault(problem);
     }
     if (!problem)
       gpu.Withdraw(GpuStateFor(problem.code), std::string(problem.call), library_.ErrorText(problem.code));
@@ -148,12 +153,35 @@ class Session {
     if (!pass.ended() && !gpu.id.name.empty()) boards_[slot] = gpu;
   }
 
-  static void ReadEverything(DevicePass& pass, const Extras& extras) {
+  // The wiring does not change, so each GPU is compared once with those that this worker read before it.
+  void ReadPeers(DevicePass& pass) {
+    Gpu& gpu = pass.gpu();
+    if (!gpu.id.pci || pass.ended()) return;
+    const auto [entry, is_new] = wiring_.try_emplace(pass.device(), Wiring{*gpu.id.pci});
+    for (const auto& [other, wiring] : wiring_) {
+      // Not through the pass: the peer's loss is not this GPU's.
+      if (unsigned status = 0;
+          is_new && other != pass.device() &&
+          library_.Call(kDeviceGetP2PStatus, pass.device(), other, kP2pCapsIndexNvlink, &status)) {
+        entry->second.peers.push_back({wiring.pci, status});
+      }
+    }
+    gpu.peers = entry->second.peers;
+  }
+
+  void ReadEverything(DevicePass& pass, unsigned slot, const Extras& extras) {
+    if (extras.xid_events) events_.Register(pass);
     ReadSensors(pass);
+    ReadMemoryUse(pass, pass.device(), extras.details, pass.gpu().readings);
     ReadMemoryHealth(pass);
     ReadLinks(pass);
     if (extras.pcie_throughput) ReadPcieThroughput(pass);
+    if (extras.details) ReadDetails(pass);
     if (extras.processes) ReadProcesses(pass);
+    if (extras.process_utilization) ReadProcessUtilization(pass);
+    if (extras.peers) ReadPeers(pass);
+    const auto uuids = extras.instances ? ReadMigInstances(pass, extras.details) : std::vector<std::string>();
+    if (!extras.profiling.empty()) samplers_[slot].Read(pass, uuids, extras.profiling);
   }
 
   ParentLink& link_;
@@ -161,6 +189,9 @@ class Session {
   bool attached_ = false;
   Driver driver_;
   std::map<unsigned, Gpu> boards_;
+  std::map<unsigned, GpmSampler> samplers_;
+  std::map<Device, Wiring> wiring_;
+  XidEvents events_;
 };
 
 }  // namespace

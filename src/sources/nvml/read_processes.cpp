@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <map>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "sources/nvml/device.h"
 
@@ -11,6 +13,7 @@ namespace {
 
 using ListFunction = Function<Device, unsigned*, void*>;
 
+constexpr int64_t kUtilizationWindowMs = 2000;  // the driver samples about once a second
 constexpr unsigned kMostProcesses = 100'000;
 // The first 535 drivers added a 64-bit member to the entries of the _v3 calls, and later ones took it back.
 constexpr size_t kEarly535EntryBytes = sizeof(ProcessInfo_v2) + sizeof(uint64_t);
@@ -47,6 +50,28 @@ void NameForeignProcess(Library& library, GpuProcess& process) {
 
 }  // namespace
 
+// The driver gives a sample only for a process that did some work, so the others did none.
+void ReadProcessUtilization(DevicePass& pass) {
+  Section<std::vector<GpuProcess>>& processes = pass.gpu().processes;
+  if (!processes || processes->empty()) return;
+  const auto since_us = static_cast<uint64_t>(UnixTimeMs() - kUtilizationWindowMs) * 1000;
+  std::vector<ProcessUtilizationSample> samples(128);
+  auto count = static_cast<unsigned>(samples.size());
+  Outcome outcome = pass.Call(kDeviceGetProcessUtilization, samples.data(), &count, since_us);
+  if (outcome.code == kErrorInsufficientSize && count <= kMostProcesses) {
+    samples.resize(count);
+    outcome = pass.Call(kDeviceGetProcessUtilization, samples.data(), &count, since_us);
+  }
+  if (!outcome && outcome.code != kErrorNotFound) return;
+  samples.resize(outcome ? std::min<size_t>(count, samples.size()) : 0);
+  std::ranges::stable_sort(samples, {}, &ProcessUtilizationSample::timeStamp);
+  std::map<int64_t, unsigned> latest;
+  for (const ProcessUtilizationSample& sample : samples) latest[sample.pid] = sample.smUtil;
+  for (GpuProcess& process : *processes) {
+    if (latest[process.pid] <= 100) process.utilization_percent = latest[process.pid];
+  }
+}
+
 void ReadProcesses(DevicePass& pass) {
   static constexpr std::array<std::array<ListFunction, 3>, 3> kLists = {{
       {kDeviceGetComputeRunningProcesses_v3, kDeviceGetComputeRunningProcesses_v2,
@@ -66,7 +91,7 @@ void ReadProcesses(DevicePass& pass) {
     if (outcome.TooNew()) outcome = ReadList(pass, second, sizeof(ProcessInfo_v2), found);
     if (outcome.TooNew()) outcome = ReadList(pass, first, sizeof(ProcessInfo_v1), found);
     // Many GPUs have no graphics or MPS list. Without the compute list, "no processes" would be a guess.
-    if (!outcome && third.index == kDeviceGetComputeRunningProcesses_v3.index) {
+    if (!outcome && third.tag == kDeviceGetComputeRunningProcesses_v3.tag) {
       pass.gpu().processes = library.WhyMissing(outcome);
       return;
     }

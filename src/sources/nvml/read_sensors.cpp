@@ -13,6 +13,11 @@ Reading Watts(const Reading& milliwatts) {
   return milliwatts.has_value() ? Reading::Real(*milliwatts.number() / 1000) : milliwatts;
 }
 
+// A limit near zero is a margin or a blank, and every GPU would be over it.
+Reading TemperatureLimit(DevicePass& pass, unsigned which) {
+  return Within(pass.Number(kDeviceGetTemperatureThreshold, which), 30, 200);
+}
+
 void ReadTemperatures(DevicePass& pass) {
   Gpu& gpu = pass.gpu();
   unsigned degrees = 0;
@@ -24,13 +29,9 @@ void ReadTemperatures(DevicePass& pass) {
     gpu["temperature_c"] = Celsius(pass.Signed(outcome, sensor.temperature));
   }
 
-  // A limit near zero is a margin or a blank, and every GPU would be over it.
-  const auto limit = [&](unsigned which) {
-    return Within(pass.Number(kDeviceGetTemperatureThreshold, which), 30, 200);
-  };
-  gpu["max_temperature_c"] = limit(kTemperatureThresholdGpuMax);
-  gpu["slowdown_temperature_c"] = limit(kTemperatureThresholdSlowdown);
-  gpu["max_memory_temperature_c"] = limit(kTemperatureThresholdMemMax);
+  gpu["max_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdGpuMax);
+  gpu["slowdown_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdSlowdown);
+  gpu["max_memory_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdMemMax);
 
   MarginTemperature_v1 margin{StructVersion<MarginTemperature_v1>(1), 0};
   outcome = pass.Call(kDeviceGetMarginTemperature, &margin);
@@ -58,30 +59,13 @@ void ReadLoad(DevicePass& pass) {
   gpu["power_limit_w"] = Watts(pass.Number(kDeviceGetEnforcedPowerLimit));
 }
 
-void ReadMemoryUse(DevicePass& pass) {
-  Gpu& gpu = pass.gpu();
-  const auto mebibytes = [&](const Outcome& outcome, uint64_t bytes) {
-    return pass.Integer(outcome, bytes > INT64_MAX ? bytes : bytes / kMiB);
-  };
-  Memory_v2 memory{.version = StructVersion<Memory_v2>(2)};
-  Outcome outcome = pass.Call(kDeviceGetMemoryInfo_v2, &memory);
-  gpu["memory_reserved_mib"] = mebibytes(outcome, memory.reserved);
-  if (outcome.TooNew()) {
-    Memory before_510{};
-    outcome = pass.Call(kDeviceGetMemoryInfo, &before_510);
-    memory = {.total = before_510.total, .free = before_510.free, .used = before_510.used};
-  }
-  gpu["memory_total_mib"] = mebibytes(outcome, memory.total);
-  gpu["memory_free_mib"] = mebibytes(outcome, memory.free);
-  gpu["memory_used_mib"] = mebibytes(outcome, memory.used);
-}
-
 void ReadSlowdowns(DevicePass& pass) {
   uint64_t reasons = 0;
   Outcome outcome = pass.Call(kDeviceGetCurrentClocksEventReasons, &reasons);
   if (outcome.TooNew()) outcome = pass.Call(kDeviceGetCurrentClocksThrottleReasons, &reasons);
   const auto flag = [&](uint64_t bit) { return pass.Flag(outcome, (reasons & bit) != 0); };
   Gpu& gpu = pass.gpu();
+  gpu["clock_event_reasons"] = pass.Integer(outcome, reasons);
   gpu["power_capped"] = flag(kClocksEventReasonSwPowerCap);
   gpu["hardware_slowdown"] = flag(kClocksThrottleReasonHwSlowdown);
   gpu["hardware_thermal_slowdown"] = flag(kClocksThrottleReasonHwThermalSlowdown);
@@ -135,10 +119,50 @@ void ReadBatchedSensors(DevicePass& pass) {
 
 }  // namespace
 
+void ReadMemoryUse(DevicePass& pass, Device device, bool with_bar1, Readings& readings) {
+  const auto mebibytes = [&](const Outcome& outcome, uint64_t bytes) {
+    return pass.Integer(outcome, bytes > INT64_MAX ? bytes : bytes / kMiB);
+  };
+  Memory_v2 memory{.version = StructVersion<Memory_v2>(2)};
+  Outcome outcome = pass.CallOn(device, kDeviceGetMemoryInfo_v2, &memory);
+  readings["memory_reserved_mib"] = mebibytes(outcome, memory.reserved);
+  if (outcome.TooNew()) {
+    Memory before_510{};
+    outcome = pass.CallOn(device, kDeviceGetMemoryInfo, &before_510);
+    memory = {.total = before_510.total, .free = before_510.free, .used = before_510.used};
+  }
+  readings["memory_total_mib"] = mebibytes(outcome, memory.total);
+  readings["memory_free_mib"] = mebibytes(outcome, memory.free);
+  readings["memory_used_mib"] = mebibytes(outcome, memory.used);
+  if (!with_bar1) return;
+  BAR1Memory bar1{};
+  outcome = pass.CallOn(device, kDeviceGetBAR1MemoryInfo, &bar1);
+  readings["bar1_total_mib"] = mebibytes(outcome, bar1.bar1Total);
+  readings["bar1_free_mib"] = mebibytes(outcome, bar1.bar1Free);
+  readings["bar1_used_mib"] = mebibytes(outcome, bar1.bar1Used);
+}
+
+void ReadDetails(DevicePass& pass) {
+  Gpu& gpu = pass.gpu();
+  gpu["video_clock_mhz"] = pass.Number(kDeviceGetClockInfo, kClockVideo);
+  gpu["max_sm_clock_mhz"] = pass.Number(kDeviceGetMaxClockInfo, kClockSm);
+  gpu["max_memory_clock_mhz"] = pass.Number(kDeviceGetMaxClockInfo, kClockMem);
+  gpu["shutdown_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdShutdown);
+  gpu["requested_power_limit_w"] = Watts(pass.Number(kDeviceGetPowerManagementLimit));
+  gpu["default_power_limit_w"] = Watts(pass.Number(kDeviceGetPowerManagementDefaultLimit));
+  unsigned lowest = 0;
+  unsigned highest = 0;
+  const Outcome outcome = pass.Call(kDeviceGetPowerManagementLimitConstraints, &lowest, &highest);
+  gpu["min_power_limit_w"] = Watts(pass.Integer(outcome, lowest));
+  gpu["max_power_limit_w"] = Watts(pass.Integer(outcome, highest));
+  FieldValue instant{.fieldId = kFiDevPowerInstant};
+  pass.ReadFields({&instant, 1});
+  gpu["instant_power_w"] = Watts(pass.ValueOf(instant));
+}
+
 void ReadSensors(DevicePass& pass) {
   ReadTemperatures(pass);
   ReadLoad(pass);
-  ReadMemoryUse(pass);
   ReadSlowdowns(pass);
   ReadModes(pass);
   ReadBatchedSensors(pass);

@@ -3,27 +3,49 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "sources/nvml/functions.h"
+#include "sources/nvml/gpm.h"
 
 namespace gpuvet::nvml {
 namespace {
 
 bool IsAnonymous(const GpuId& id) { return !id.pci && id.uuid.empty(); }
 
+uint64_t BusOrder(const PciAddress& pci) {
+  return uint64_t{pci.domain} << 16U | uint64_t{pci.bus} << 8U | pci.device;
+}
+
+// A nameless GPU is the absent one whose address lies between those of its neighbours in the list, if only
+// one does.
+void NameByNeighbours(const std::vector<Gpu>& listed, Gpu& nameless, std::vector<GpuId>& absent) {
+  const auto fits = [&](const GpuId& id) {
+    return id.pci && std::ranges::all_of(listed, [&](const Gpu& other) {
+             return !other.id.pci || (&other < &nameless) == (BusOrder(*other.id.pci) < BusOrder(*id.pci));
+           });
+  };
+  if (std::ranges::count_if(absent, fits) != 1) return;
+  const auto found = std::ranges::find_if(absent, fits);
+  nameless.id = *found;
+  absent.erase(found);
+}
+
 bool NeedsQuarantine(GpuState state) {
   return state == GpuState::kHung || state == GpuState::kCrashed || state == GpuState::kLost ||
          state == GpuState::kFailed;
 }
 
-// DCGM's "MB/s": KiB a second, divided by 1000.
-Reading DataRate(const Reading& earlier_kib, const Reading& later_kib, Duration interval) {
-  if (!later_kib.has_value()) return later_kib;
-  if (!earlier_kib.has_value() || *later_kib.number() < *earlier_kib.number() || interval < 1ms) {
-    return Missing{Absence::kNotRead, "a rate needs two samples"};
+void SetDataRate(const Reading& earlier_kib, const Reading& later_kib, Duration interval,
+                 Reading& bytes_per_s, Reading& mb_per_s) {
+  if (!later_kib.has_value()) {
+    bytes_per_s = mb_per_s = later_kib;
+  } else if (!earlier_kib.has_value() || *later_kib.number() < *earlier_kib.number() || interval < 1ms) {
+    bytes_per_s = mb_per_s = Missing{Absence::kNotRead, "a rate needs two samples"};
+  } else {
+    const double kib_per_s = std::min(
+        (*later_kib.number() - *earlier_kib.number()) / std::chrono::duration<double>(interval).count(),
+        1e15);
+    bytes_per_s = Reading::Integer(static_cast<int64_t>(kib_per_s * 1024));
+    mb_per_s = Reading::Integer(static_cast<int64_t>(kib_per_s / 1000));  // DCGM's "MB"
   }
-  const double seconds = std::chrono::duration<double>(interval).count();
-  return Reading::Integer(
-      static_cast<int64_t>(std::min((*later_kib.number() - *earlier_kib.number()) / seconds / 1000, 1e18)));
 }
 
 }  // namespace
@@ -52,10 +74,18 @@ void Roster::Record(unsigned slot, Gpu gpu) {
   Identify(slot, gpu.id);
   Slot& entry = slots_[slot];
   gpu.id = entry.gpu.id;
+  // The second sample for the profiling fields comes too soon for the links' counters to give a fair rate.
+  const bool second_look = entry.gpu.profiling == Profiling::kWarmingUp;
   if (gpu.ok()) {
-    gpu["nvlink_mb_per_s"] = DataRate(entry.gpu["nvlink_kib"], gpu["nvlink_kib"], Now() - entry.read_at);
-    gpu["nvlink0_mb_per_s"] = DataRate(entry.gpu["nvlink0_kib"], gpu["nvlink0_kib"], Now() - entry.read_at);
+    const Duration interval = second_look ? Duration() : Now() - entry.read_at;
+    SetDataRate(entry.gpu["nvlink_kib"], gpu["nvlink_kib"], interval, gpu["nvlink_bytes_per_s"],
+                gpu["nvlink_mb_per_s"]);
+    SetDataRate(entry.gpu["nvlink0_kib"], gpu["nvlink0_kib"], interval, gpu["nvlink0_bytes_per_s"],
+                gpu["nvlink0_mb_per_s"]);
   }
+  gpu.sample_number = ++samples_;
+  const bool look_again = gpu.profiling == Profiling::kWarmingUp && !second_look;
+  entry.again_at = look_again ? std::optional(Now() + kShortestGpmInterval) : std::nullopt;
   entry.failures = NeedsQuarantine(gpu.state) ? entry.failures + 1 : 0;
   entry.retry_at = entry.failures > 0 ? std::optional(Now() + RetryDelay(entry.failures)) : std::nullopt;
   entry.gpu = std::move(gpu);
@@ -96,7 +126,7 @@ void Roster::HoldFor(const std::vector<Undead>& undead) {
     Slot& entry = slots_[*slot];
     if (!worker.certain() || entry.gpu.state == GpuState::kHung) continue;
     if (!entry.gpu.id.pci) entry.gpu.id.pci = stuck.pci;
-    Blame(*slot, GpuState::kHung, std::string(CallName(stuck.call_tag)),
+    Blame(*slot, GpuState::kHung, CallOf(kCallNames, stuck),
           Format("has not returned in worker {}", worker.pid));
   }
   for (unsigned slot = 0; slot < size(); ++slot) {
@@ -124,6 +154,9 @@ std::vector<Gpu> Roster::View() {
   if (absent.size() == anonymous.size()) {
     for (size_t i = 0; i < absent.size(); ++i) anonymous[i]->id.FillFrom(absent[i]);
     absent.clear();
+  }
+  for (Gpu* gpu : anonymous) {
+    if (!absent.empty()) NameByNeighbours(gpus, *gpu, absent);
   }
 
   // While a GPU is away, the others keep their indexes, and so their series.

@@ -20,6 +20,7 @@ struct Slot {
   bool wanted = false;
   int failures = 0;
   std::optional<Time> retry_at;  // set while it is in quarantine
+  std::optional<Time> again_at;  // set when its profiling fields wait for a second sample
   bool held = false;             // a stuck worker is on it
 };
 
@@ -49,6 +50,7 @@ class Roster {
 
   std::vector<Slot> slots_;
   std::vector<GpuId> known_;
+  int64_t samples_ = 0;
 };
 
 }  // namespace gpuvet::nvml

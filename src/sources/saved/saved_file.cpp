@@ -20,6 +20,15 @@ std::string_view FromLine(std::string_view text, std::string_view start) {
   return {};
 }
 
+// A shell prompt can begin with a brace too, but no quoted key follows it.
+std::string_view FromJson(std::string_view text) {
+  for (text = FromLine(text, "{"); !text.empty(); text = FromLine(After(text, "\n"), "{")) {
+    const std::string_view inside = Trim(After(text, "{"));
+    if (inside.empty() || inside[0] == '"' || inside[0] == '}') break;
+  }
+  return text;
+}
+
 // "Unable to determine the device handle for GPU 0000:0B:00.0: Unknown Error", also as "GPU0000:0B:00.0: ..."
 // and "GPU2: 0000:0B:00.0: ...".
 std::optional<Gpu> ReadHandleError(std::string_view line) {
@@ -41,6 +50,8 @@ std::optional<Driver> ReadDriverError(std::string_view line) {
   Driver driver{.state = DriverState::kFailed, .call = "nvidia-smi", .detail = std::string(line)};
   if (line.starts_with("NVIDIA-SMI has failed because it couldn't communicate")) {
     driver.state = DriverState::kNotLoaded;
+  } else if (line == "No devices were found") {
+    driver = {.state = DriverState::kOk};
   } else if (Consume(line, "Failed to initialize NVML: ")) {
     if (Contains(line, "mismatch")) driver.state = DriverState::kMismatch;
     if (Contains(line, "Not Loaded")) driver.state = DriverState::kNotLoaded;
@@ -78,8 +89,8 @@ Result<Snapshot> ReadSmiReport(std::string_view text) {
 Result<Snapshot> ReadAny(std::string_view text, const std::string& name) {
   if (Trim(text).empty()) return Error{"it is empty"};
   Result<Snapshot> snapshot = Snapshot();
-  const std::string_view json = FromLine(text, "{");
-  if (Trim(text).starts_with('{') || Contains(json.substr(0, 200), "gpuvet-snapshot")) {
+  const std::string_view json = FromJson(text);
+  if (!json.empty() && (Trim(json) == Trim(text) || Contains(json.substr(0, 200), "gpuvet-snapshot"))) {
     // A prompt may follow it too.
     const size_t end = json.find("\n}");
     snapshot = ReadSnapshot(end == std::string_view::npos ? json : json.substr(0, end + 2));
@@ -92,6 +103,10 @@ Result<Snapshot> ReadAny(std::string_view text, const std::string& name) {
   if (!has_report && snapshot->driver.state == DriverState::kNotRead) {
     return Error{
         "it is not a gpuvet snapshot, nor the output of nvidia-smi, nvidia-smi -q or nvidia-smi -q -x"};
+  }
+  for (Gpu& gpu : snapshot->gpus) {
+    if (!gpu.ok() || !gpu.SensorsAreDead(3) || gpu["recovery_action"].integer() > 0) continue;
+    gpu.Withdraw(GpuState::kFailed, "nvidia-smi", "shows an error for every sensor");
   }
   snapshot->origin = name;
   return snapshot;

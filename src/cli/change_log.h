@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "model/dcgm_fields.h"
+
+namespace gpuvet {
+
+// Tells standard error what a command that runs on cannot read, and what changes, each once.
+class ChangeLog {
+ public:
+  void NoteSources(const Snapshot& snapshot);
+  // GPUs that fail or come back, and their profiling.
+  void NoteTrouble(const Snapshot& snapshot);
+  // The wanted fields that no GPU gives, and why.
+  void NoteFields(const Snapshot& snapshot, const std::vector<NamedField>& wanted);
+
+ private:
+  std::set<std::string> source_states_;
+  std::map<std::string, std::string> troubles_;  // by GPU
+  std::set<std::string_view> explained_;
+};
+
+}  // namespace gpuvet

@@ -1,0 +1,58 @@
+rule_files: [../../deploy/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy node, with a warning, a short release and a GPU that is away for one sample
+    input_series:
+      - {series: 'up{job="gpuvet", instance="a"}', values: 1x60}
+      - {series: 'gpuvet_gpu_up{job="gpuvet", instance="a"}', values: 1 0 1x58}
+      - {series: 'gpuvet_finding{job="gpuvet", instance="a", id="pcie.width", severity="warn"}', values: 1x60}
+      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 0x9 1x20 0x30}
+      - {series: 'gpuvet_source_up{job="gpuvet", instance="a", source="nvml"}', values: 1x9 0x20 1x30}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
+
+  - name: a lost GPU, and a kernel log that cannot be read
+    input_series:
+      - {series: 'gpuvet_gpu_up{instance="a", pci_bus_id="00000000:23:00.0"}', values: 1 0x20}
+      - {series: 'gpuvet_finding{instance="a", id="gpu.lost", severity="fail", action="reboot"}', values: _ 1x20}
+      - {series: 'gpuvet_source_up{instance="a", source="kernel_log"}', values: 0x20}
+    alert_rule_test:
+      - alertname: GpuDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, pci_bus_id: "00000000:23:00.0", severity: critical}
+            exp_annotations:
+              summary: GPU 00000000:23:00.0 on a gives no readings
+              description: It is lost, hung or missing. Run gpuvet check on the node.
+      - alertname: GpuNodeFailedCheck
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, id: gpu.lost, action: reboot, severity: critical}
+            exp_annotations:
+              summary: "gpu.lost on a: reboot"
+              description: Run gpuvet check on the node for the evidence and the fix.
+    promql_expr_test:
+      - expr: count by (source) (ALERTS{alertname="GpuvetSourceDown", alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{labels: '{source="kernel_log"}', value: 1}]
+
+  - name: a release that does not end, and an exporter that stops
+    input_series:
+      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 1x40}
+      - {series: 'up{job="gpuvet", instance="a"}', values: 1x40}
+      - {series: 'up{job="gpuvet", instance="b"}', values: 1 0x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 31m
+        exp_samples:
+          - {labels: '{alertname="GpuvetReleaseTooLong", instance="a"}', value: 1}
+          - {labels: '{alertname="GpuvetExporterAbsent", instance="b"}', value: 1}
+
+  - name: no target at all
+    input_series:
+      - {series: 'up{job="node"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="GpuvetExporterAbsent"}', value: 1}]
