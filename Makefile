@@ -64,6 +64,8 @@ format:
 
 docs: all
 	python3 scripts/findings_reference.py $(BUILD)/gpuvet > docs/findings.md
+	python3 scripts/field_reference.py $(BUILD)/gpuvet > $(BUILD)/dcgm-exporter.md
+	@mv $(BUILD)/dcgm-exporter.md docs
 
 dist:
 	@scripts/install-packages build dist

@@ -71,7 +71,7 @@ class DmonCommand : public Command {
   }
 
   int Run(const CommonOptions& common) override {
-    if (list_) return Emit(RenderDmonFieldList());
+    if (list_) return Emit(common.json ? DcgmFieldsAsJson() : RenderDmonFieldList());
     if (fields_.empty()) return Fail(kExitUsage, {"dmon needs fields, as in -e 155,1001; -l lists them"});
     for (const std::string& word : fields_) {
       const Result<DmonColumn> column = FindColumn(word);

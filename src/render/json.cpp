@@ -1,5 +1,7 @@
 #include "render/json.h"
 
+#include "base/text.h"
+#include "model/dcgm_fields.h"
 #include "model/json_codec.h"
 #include "model/logged_findings.h"
 #include "model/xid_table.h"
@@ -75,6 +77,19 @@ std::string RowAsJson(std::string_view entity, const std::vector<std::pair<std::
   }
   return DumpJson(
       {{"schema", kSchema}, {"time_unix_ms", UnixTimeMs()}, {"entity", entity}, {"values", values}}, -1);
+}
+
+std::string DcgmFieldsAsJson() {
+  Json fields = Json::array();
+  for (const DcgmField& field : DcgmFields()) {
+    Json entry = {{"id", field.id},
+                  {"long_name", field.dmon.long_name},
+                  {"short_name", field.dmon.tag},
+                  {"names", Words(field.names)}};
+    if (!field.renamed.name.empty()) entry["rescaled_name"] = field.renamed.name;
+    fields.push_back(std::move(entry));
+  }
+  return DumpJson({{"schema", kSchema}, {"fields", fields}});
 }
 
 std::string CatalogueAsJson() {

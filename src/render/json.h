@@ -16,6 +16,7 @@ std::string AcknowledgedAsJson(const std::vector<LoggedFault>& faults);
 std::string LogLineAsJson(std::string_view message);
 // One row of dmon, on one line. A missing reading is null.
 std::string RowAsJson(std::string_view entity, const std::vector<std::pair<std::string, Reading>>& cells);
+std::string DcgmFieldsAsJson();
 // The catalogue, and the class of each Xid and SXid.
 std::string CatalogueAsJson();
 

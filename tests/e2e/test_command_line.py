@@ -191,9 +191,18 @@ def test_make_run_shows_the_example_on_a_machine_without_a_gpu(node):
     assert "EXAMPLE" not in subprocess.check_output([PROJECT / "scripts/run", *node.command()], env=node.env, text=True)
 
 
-def test_the_findings_reference_matches_the_catalogue(node):
-    made = subprocess.check_output([sys.executable, PROJECT / "scripts/findings_reference.py", node.binary], text=True)
-    assert made == (PROJECT / "docs/findings.md").read_text(), "run: make docs"
+@pytest.mark.parametrize("script, page", [("findings_reference.py", "findings.md"),
+                                          ("field_reference.py", "dcgm-exporter.md")])
+def test_the_references_match_the_program(node, script, page):
+    made = subprocess.check_output([sys.executable, PROJECT / "scripts" / script, node.binary], text=True)
+    assert made == (PROJECT / "docs" / page).read_text(), "run: make docs"
+
+
+def test_the_manual_lists_each_flag_of_dcgm_exporters():
+    source = (PROJECT / "src/cli/serve_flags.cpp").read_text()
+    flags = {flag for names in re.findall(r'\{"(-[-a-z,]+)",', source) for flag in names.split(",")}
+    listed = set(re.findall(r"`(-[-a-z]+)`", (PROJECT / "docs/dcgm-exporter.md").read_text()))
+    assert flags - listed == {"--output", "--once", "--process-metrics", "--max-processes", "--hostname-label"}
 
 
 def test_the_readme_shows_real_output(node):

@@ -73,6 +73,19 @@ class RealGpu(unittest.TestCase):
             saved = json.loads(self.gpuvet("snapshot", "--from", "-", input=text))
             self.assertEqual([gpu["pci_bus_id"] for gpu in saved["gpus"] if "temperature_c" in gpu["readings"]], live)
 
+    def test_dmon_gives_profiling_values_where_the_gpu_has_gpm(self):
+        query = ["nvidia-smi", "--query-gpu=compute_cap,mig.mode.current", "--format=csv,noheader"]
+        kinds = [row.split(", ") for row in subprocess.check_output(query, text=True).splitlines()]
+        lines = self.gpuvet("dmon", "-e", "155,1001,1004", "-c", "2", "--json").splitlines()
+        print(*lines, sep="\n")
+        self.assertEqual(len(lines), 2 * len(kinds))
+        for (capability, mig), line in zip(kinds * 2, lines):
+            power, *ratios = json.loads(line)["values"].values()
+            self.assertGreater(power, 0)
+            if capability in ("9.0", "10.0") and mig != "Enabled":
+                self.assertNotIn(None, ratios)
+            self.assertTrue(all(0 <= ratio <= 1 for ratio in ratios if ratio is not None))
+
     def test_serve_lets_go_of_the_devices_for_a_release(self):
         def devices():
             return [target for pid in self.workers() for target in descriptors(pid) if "/dev/nvidia" in target]

@@ -3,20 +3,22 @@ evaluation_interval: 1m
 
 tests:
   - name: a healthy node, with a warning, a short release and a GPU that is away for one sample
+    interval: 1m
     input_series:
-      - {series: 'up{job="gpuvet", instance="a"}', values: 1x60}
-      - {series: 'gpuvet_gpu_up{job="gpuvet", instance="a"}', values: 1 0 1x58}
-      - {series: 'gpuvet_finding{job="gpuvet", instance="a", id="pcie.width", severity="warn"}', values: 1x60}
-      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 0x9 1x20 0x30}
-      - {series: 'gpuvet_source_up{job="gpuvet", instance="a", source="nvml"}', values: 1x9 0x20 1x30}
+      - {series: 'up{job="gpuvet", instance="a"}', values: 1+0x60}
+      - {series: 'gpuvet_gpu_up{job="gpuvet", instance="a"}', values: 1 0 1+0x58}
+      - {series: 'gpuvet_finding{job="gpuvet", instance="a", id="pcie.width", severity="warn"}', values: 1+0x60}
+      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 0+0x9 1+0x20 0+0x30}
+      - {series: 'gpuvet_source_up{job="gpuvet", instance="a", source="nvml"}', values: 1+0x9 0+0x20 1+0x30}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
 
   - name: a lost GPU, and a kernel log that cannot be read
+    interval: 1m
     input_series:
-      - {series: 'gpuvet_gpu_up{instance="a", pci_bus_id="00000000:23:00.0"}', values: 1 0x20}
-      - {series: 'gpuvet_finding{instance="a", id="gpu.lost", severity="fail", action="reboot"}', values: _ 1x20}
-      - {series: 'gpuvet_source_up{instance="a", source="kernel_log"}', values: 0x20}
+      - {series: 'gpuvet_gpu_up{instance="a", pci_bus_id="00000000:23:00.0"}', values: 1 0+0x20}
+      - {series: 'gpuvet_finding{instance="a", id="gpu.lost", severity="fail", action="reboot"}', values: _ 1+0x20}
+      - {series: 'gpuvet_source_up{instance="a", source="kernel_log"}', values: 0+0x20}
     alert_rule_test:
       - alertname: GpuDown
         eval_time: 2m
@@ -38,10 +40,11 @@ tests:
         exp_samples: [{labels: '{source="kernel_log"}', value: 1}]
 
   - name: a release that does not end, and an exporter that stops
+    interval: 1m
     input_series:
-      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 1x40}
-      - {series: 'up{job="gpuvet", instance="a"}', values: 1x40}
-      - {series: 'up{job="gpuvet", instance="b"}', values: 1 0x40}
+      - {series: 'gpuvet_released{job="gpuvet", instance="a"}', values: 1+0x40}
+      - {series: 'up{job="gpuvet", instance="a"}', values: 1+0x40}
+      - {series: 'up{job="gpuvet", instance="b"}', values: 1 0+0x40}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 31m
@@ -50,8 +53,9 @@ tests:
           - {labels: '{alertname="GpuvetExporterAbsent", instance="b"}', value: 1}
 
   - name: no target at all
+    interval: 1m
     input_series:
-      - {series: 'up{job="node"}', values: 1x10}
+      - {series: 'up{job="node"}', values: 1+0x10}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 6m

@@ -39,6 +39,7 @@ void NvmlSource::Advance() {
   for (Hand& hand : hands_) hand.Observe();
   for (Hand& hand : hands_) Judge(hand);
   hands_.remove_if([](const Hand& hand) { return hand.gone; });
+  if (roster_.TakeReordered()) round_wanted_ = true;
   roster_.HoldFor(graveyard_.undead());
   for (unsigned slot = 0; slot < roster_.size(); ++slot) {
     Slot& entry = roster_[slot];

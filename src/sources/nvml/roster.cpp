@@ -61,7 +61,11 @@ void Roster::Resize(unsigned count) {
 void Roster::Identify(unsigned slot, GpuId id) {
   GpuId& held = slots_[slot].gpu.id;
   if (IsAnonymous(id)) return;
-  if (id.SameGpu(held)) id.FillFrom(held);
+  if (id.SameGpu(held)) {
+    id.FillFrom(held);
+  } else if (!IsAnonymous(held)) {
+    reordered_ = true;
+  }
   for (Slot& other : slots_) {
     if (&other != &slots_[slot] && id.pci && id.pci == other.gpu.id.pci)
       other.gpu = {.id = {.index = other.gpu.id.index}};

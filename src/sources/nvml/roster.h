@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -45,12 +46,16 @@ class Roster {
   // Every GPU that is listed now or was earlier, under the index that it has been served with.
   std::vector<Gpu> View();
 
+  // Whether an index has turned out to hold another GPU than before, so that all must be counted anew.
+  bool TakeReordered() { return std::exchange(reordered_, false); }
+
  private:
   [[nodiscard]] std::optional<unsigned> SlotOf(const Activity& stuck) const;
 
   std::vector<Slot> slots_;
   std::vector<GpuId> known_;
   int64_t samples_ = 0;
+  bool reordered_ = false;
 };
 
 }  // namespace gpuvet::nvml
