@@ -117,10 +117,12 @@ def serve_cost(node: Node) -> Iterator[Figure]:
     our_ms, their_ms = (statistics.median(times) for times in zip(*pairs))
     yield Figure("node_exporter, scrape on a kept connection, median of 1,000", their_ms, "ms")
     yield Figure("serve, scrape on a kept connection, median of 1,000", our_ms, "ms", their_ms / 4)
-    fresh = []
-    for _ in range(10):
+    
+    def after_a_rest(scraper: Scraper) -> float:
         time.sleep(1)
-        fresh.append((milliseconds(ours.scrape), milliseconds(theirs.scrape)))
+        return milliseconds(scraper.scrape)
+
+    fresh = [(after_a_rest(ours), after_a_rest(theirs)) for _ in range(10)]
     our_ms, their_ms = (statistics.median(times) for times in zip(*fresh))
     yield Figure("node_exporter, scrape after a second's rest, median of 10", their_ms, "ms")
     yield Figure("serve, first scrape of a new sample, median of 10", our_ms, "ms", their_ms / 4)

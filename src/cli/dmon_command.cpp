@@ -91,7 +91,7 @@ class DmonCommand : public Command {
 
  private:
   int Watch(const CommonOptions& common) {
-    Extras extras{.instances = !selector_.instances.ranges.empty()};
+    Extras extras{.instances = !selector_.instances.ranges.empty(), .fresh_health = false};
     extras.Want(wanted_);
     extras.xid_events =
         std::ranges::any_of(wanted_, [](const NamedField& field) { return field.Is("last_xid"); });

@@ -161,7 +161,8 @@ Extras ExtrasFor(const MetricsOptions& metrics) {
   Extras extras{.processes = processes,
                 .process_utilization = processes,
                 .instances = true,
-                .peers = metrics.counters.Has(ExporterMetric::kP2p)};
+                .peers = metrics.counters.Has(ExporterMetric::kP2p),
+                .fresh_health = false};
   extras.Want(metrics.counters.Fields());
   return extras;
 }

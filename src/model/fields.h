@@ -11,8 +11,9 @@ namespace gpuvet {
 
 enum class FieldType { kGauge, kReal, kCounter, kFlag, kText };
 
-// All but kNone are read only when someone asks for one of them.
-enum class Cost { kNone, kDetails, kPcieThroughput, kProfiling };
+// The last three are read only when someone asks for one of them. kHealth is always read, for the checks, but
+// not in every one of a quick run of samples unless someone asks.
+enum class Cost { kNone, kHealth, kDetails, kPcieThroughput, kProfiling };
 
 struct FieldInfo {
   std::string_view key;    // in snapshots, and in the code
@@ -39,14 +40,14 @@ inline constexpr auto kFields = [] {
       {"inforom_image_version", "InfoROM image version", kText},
       {"vbios_version", "VBIOS version", kText},
 
-      {"persistence_mode", "Persistence mode", kFlag},
+      {"persistence_mode", "Persistence mode", kFlag, "", Cost::kHealth},
       {"mig_mode", "MIG mode", kFlag},
       {"mig_mode_pending", "MIG mode after the next reset", kFlag},
       {"vgpu_licensed", "vGPU licence held", kFlag},
       {"recovery_action", "Recovery action that the driver asks for"},
       {"last_xid", "Last Xid that is not acknowledged"},
 
-      {"performance_state", "Performance state"},
+      {"performance_state", "Performance state", kGauge, "", Cost::kHealth},
       {"sm_clock_mhz", "SM clock", kGauge, "MHz"},
       {"memory_clock_mhz", "Memory clock", kGauge, "MHz"},
       {"video_clock_mhz", "Video clock", kGauge, "MHz", Cost::kDetails},
@@ -66,14 +67,14 @@ inline constexpr auto kFields = [] {
       {"bar1_free_mib", "Free BAR1 memory", kGauge, "MiB", Cost::kDetails, kPerInstance},
 
       {"temperature_c", "GPU temperature", kGauge, "C"},
-      {"max_temperature_c", "Highest operating temperature", kGauge, "C"},
-      {"slowdown_temperature_c", "Slowdown temperature", kGauge, "C"},
+      {"max_temperature_c", "Highest operating temperature", kGauge, "C", Cost::kHealth},
+      {"slowdown_temperature_c", "Slowdown temperature", kGauge, "C", Cost::kHealth},
       {"shutdown_temperature_c", "Shutdown temperature", kGauge, "C", Cost::kDetails},
       {"temperature_margin_c", "Margin to the highest operating temperature", kGauge, "C"},
       {"slowdown_margin_c", "Margin at which slowdown starts", kGauge, "C"},
       {"memory_temperature_c", "Memory temperature", kGauge, "C"},
-      {"max_memory_temperature_c", "Highest operating temperature of memory", kGauge, "C"},
-      {"fan_percent", "Fan speed", kGauge, "%"},
+      {"max_memory_temperature_c", "Highest operating temperature of memory", kGauge, "C", Cost::kHealth},
+      {"fan_percent", "Fan speed", kGauge, "%", Cost::kHealth},
       {"power_w", "Power draw", kReal, "W"},
       {"power_limit_w", "Power limit", kReal, "W"},
       {"instant_power_w", "Power draw at this instant", kReal, "W", Cost::kDetails},
@@ -96,14 +97,14 @@ inline constexpr auto kFields = [] {
       {"low_utilization_violation_ns", "Time held back by low utilisation", kCounter, "ns"},
       {"reliability_violation_ns", "Time held back for reliability", kCounter, "ns"},
 
-      {"ecc_mode", "ECC mode", kFlag},
-      {"ecc_mode_pending", "ECC mode after the next reset", kFlag},
+      {"ecc_mode", "ECC mode", kFlag, "", Cost::kHealth},
+      {"ecc_mode_pending", "ECC mode after the next reset", kFlag, "", Cost::kHealth},
       {"ecc_corrected", "Corrected ECC errors since the last reset", kCounter},
       {"ecc_uncorrected", "Uncorrectable ECC errors since the last reset", kCounter},
       {"ecc_corrected_lifetime", "Corrected ECC errors in the GPU's life", kCounter},
       {"ecc_uncorrected_lifetime", "Uncorrectable ECC errors in the GPU's life", kCounter},
-      {"sram_threshold_exceeded", "SRAM error threshold exceeded", kFlag},
-      {"retired_pages_corrected", "Pages retired for corrected errors", kCounter},
+      {"sram_threshold_exceeded", "SRAM error threshold exceeded", kFlag, "", Cost::kHealth},
+      {"retired_pages_corrected", "Pages retired for corrected errors", kCounter, "", Cost::kHealth},
       {"retired_pages_uncorrected", "Pages retired for uncorrectable errors", kCounter},
       {"page_retirement_pending", "Page retirement pending", kFlag},
       {"remapped_rows_uncorrected", "Rows remapped for uncorrectable errors", kCounter},
@@ -111,20 +112,20 @@ inline constexpr auto kFields = [] {
       {"row_remap_failed", "Row remapping failed", kFlag},
       {"row_remap_pending", "Row remapping pending", kFlag},
 
-      {"pcie_generation", "PCIe generation"},
-      {"pcie_max_generation", "Highest PCIe generation"},
-      {"pcie_width", "PCIe link width", kGauge, "lanes"},
-      {"pcie_max_width", "Widest PCIe link", kGauge, "lanes"},
+      {"pcie_generation", "PCIe generation", kGauge, "", Cost::kHealth},
+      {"pcie_max_generation", "Highest PCIe generation", kGauge, "", Cost::kHealth},
+      {"pcie_width", "PCIe link width", kGauge, "lanes", Cost::kHealth},
+      {"pcie_max_width", "Widest PCIe link", kGauge, "lanes", Cost::kHealth},
       {"pcie_tx_kb_per_s", "PCIe data sent", kGauge, "KB/s", Cost::kPcieThroughput},
       {"pcie_rx_kb_per_s", "PCIe data received", kGauge, "KB/s", Cost::kPcieThroughput},
       {"pcie_replays", "PCIe replays", kCounter},
 
-      {"nvlinks_active", "Active NVLinks"},
-      {"nvlinks_inactive", "Inactive NVLinks, by number", kText},
-      {"nvlink_flit_errors", "NVLink flow-control CRC errors", kCounter},
-      {"nvlink_data_errors", "NVLink data CRC errors", kCounter},
-      {"nvlink_replays", "NVLink replays", kCounter},
-      {"nvlink_recoveries", "NVLink recoveries", kCounter},
+      {"nvlinks_active", "Active NVLinks", kGauge, "", Cost::kHealth},
+      {"nvlinks_inactive", "Inactive NVLinks, by number", kText, "", Cost::kHealth},
+      {"nvlink_flit_errors", "NVLink flow-control CRC errors", kCounter, "", Cost::kHealth},
+      {"nvlink_data_errors", "NVLink data CRC errors", kCounter, "", Cost::kHealth},
+      {"nvlink_replays", "NVLink replays", kCounter, "", Cost::kHealth},
+      {"nvlink_recoveries", "NVLink recoveries", kCounter, "", Cost::kHealth},
       {"nvlink0_kib", "Data moved over NVLink 0", kCounter, "KiB"},
       {"nvlink_kib", "Data moved over all NVLinks", kCounter, "KiB"},
       {"nvlink0_mb_per_s", "Data rate of NVLink 0", kGauge, "MB/s"},
@@ -132,9 +133,9 @@ inline constexpr auto kFields = [] {
       {"nvlink0_bytes_per_s", "Data rate of NVLink 0", kGauge, "B/s"},
       {"nvlink_bytes_per_s", "Data rate of all NVLinks", kGauge, "B/s"},
       // These three hold nvidia-smi's words in lower case, such as "in progress", "success" and "healthy".
-      {"fabric_state", "Fabric state", kText},
-      {"fabric_status", "Fabric status", kText},
-      {"fabric_health", "Fabric health", kText},
+      {"fabric_state", "Fabric state", kText, "", Cost::kHealth},
+      {"fabric_status", "Fabric status", kText, "", Cost::kHealth},
+      {"fabric_health", "Fabric health", kText, "", Cost::kHealth},
 
       {"engine_active_ratio", "Share of time that the graphics or compute engine worked", kReal, "", Cost::kProfiling, kPerInstance},
       {"sm_active_ratio", "Share of time that an SM had work", kReal, "", Cost::kProfiling, kPerInstance},

@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/clock.h"
 #include "model/dcgm_fields.h"
 
 namespace gpuvet {
+
+// How old the fields of Cost::kHealth and the facts of the node and its bus may get, where only checks use
+// them.
+inline constexpr Duration kHealthPeriod = 5s;
 
 // The readings that cost enough to be taken only for those who use them.
 struct Extras {
@@ -16,10 +21,12 @@ struct Extras {
   bool instances = false;
   bool peers = false;
   bool xid_events = false;
+  bool fresh_health = true;
   std::vector<Field> profiling;
 
   void Want(Field field) {
     const Cost cost = field.info().cost;
+    fresh_health = fresh_health || cost == Cost::kHealth;
     details = details || cost == Cost::kDetails;
     pcie_throughput = pcie_throughput || cost == Cost::kPcieThroughput;
     if (cost != Cost::kProfiling) return;
@@ -44,6 +51,7 @@ struct Extras {
     visit("instances", self.instances);
     visit("peers", self.peers);
     visit("xid_events", self.xid_events);
+    visit("fresh_health", self.fresh_health);
     visit("profiling", self.profiling);
   }
 };

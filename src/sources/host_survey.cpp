@@ -4,6 +4,7 @@
 
 #include "base/folders.h"
 #include "model/kernel_event.h"
+#include "sources/extras.h"
 
 namespace gpuvet {
 namespace {
@@ -29,6 +30,13 @@ void SetLastXid(const Snapshot& snapshot, Gpu& gpu) {
   }
 }
 
+bool Agree(const Section<PciBus>& bus, const std::vector<Gpu>& gpus) {
+  return bus && bus->gpus.size() == gpus.size() && std::ranges::all_of(bus->gpus, [&](const PciGpu& on_bus) {
+           return std::ranges::any_of(
+               gpus, [&](const Gpu& gpu) { return gpu.ok() && on_bus.pci.SameDevice(gpu.id.pci); });
+         });
+}
+
 }  // namespace
 
 HostSurvey::HostSurvey(Graveyard& graveyard, const Root& root, Limits limits, std::optional<Time> deadline)
@@ -40,6 +48,13 @@ Duration HostSurvey::StepLimit() const {
 }
 
 void HostSurvey::Begin() {
+  node_is_current_ = false;
+  if (Now() >= node_due_) ReadNode();
+  ReadLog();
+  xids_.Update(remembered_.faults, {});
+}
+
+void HostSurvey::ReadNode() {
   if (Section<Node> node = host_.Run(host::kReadNode, {}, StepLimit())) {
     if (node_ && node_->boot_id != node->boot_id) {
       remembered_ = {};
@@ -49,8 +64,8 @@ void HostSurvey::Begin() {
     node_ = std::move(*node);
   }
   pci_ = host_.Run(host::kReadPciBus, {}, StepLimit());
-  ReadLog();
-  xids_.Update(remembered_.faults, {});
+  node_is_current_ = true;
+  node_due_ = Now() + kHealthPeriod;
 }
 
 void HostSurvey::ReadLog() {
@@ -62,6 +77,8 @@ void HostSurvey::ReadLog() {
     if (continues && last - *last_record_ > count) ++log_gaps_;
     last_record_ = last;
   }
+  const bool nothing_to_share = pass && pass->sightings.empty() && remembered_.faults.empty();
+  if (nothing_to_share && !node_is_current_) return;
   Sync(pass ? std::move(pass->sightings) : std::vector<Sighting>(), StepLimit());
 }
 
@@ -99,6 +116,8 @@ void HostSurvey::Complete(Snapshot& snapshot, const std::vector<XidCount>& heard
   }
   snapshot.watch.xids = xids_.Counts();
   snapshot.watch.kernel_log_gaps = log_gaps_;
+  // An old list of the bus is good only for agreeing with the driver, never for a finding.
+  if (!node_is_current_ && !Agree(pci_, snapshot.gpus)) ReadNode();
   snapshot.node = node_.value_or(Node());
   snapshot.pci = pci_;
   snapshot.kernel_log = kernel_log_;

@@ -23,6 +23,7 @@ class HostSurvey {
 
  private:
   [[nodiscard]] Duration StepLimit() const;
+  void ReadNode();
   void ReadLog();
   void Sync(std::vector<Sighting> sightings, Duration limit);
   void ExplainUnnamedGpus(Snapshot& snapshot);
@@ -36,6 +37,8 @@ class HostSurvey {
 
   std::optional<Node> node_;
   Section<PciBus> pci_;
+  bool node_is_current_ = false;
+  Time node_due_;
   Section<KernelLog> kernel_log_;
   host::RememberedFaults remembered_;
   std::optional<CounterHistory> counters_;

@@ -15,6 +15,9 @@
 namespace gpuvet {
 namespace {
 
+// Many calls of a library cost less than the system call that looks for a signal.
+constexpr Duration kSignalCheckPeriod = 1ms;
+
 void CloseInheritedDescriptors() {
   for (const std::string& name : ListFolder("/proc/self/fd").value_or({})) {
     const auto descriptor = static_cast<int>(ParseInt(name).value_or(0));
@@ -71,12 +74,17 @@ void ParentLink::Reply(std::string_view message) {
 }
 
 bool ParentLink::AskedToLeave() const {
+  if (asked_to_leave_ || Now() < next_signal_check_) return asked_to_leave_;
+  next_signal_check_ = Now() + kSignalCheckPeriod;
   sigset_t pending;
-  return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
+  asked_to_leave_ = sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
+  return asked_to_leave_;
 }
 
 void ParentLink::Announce(const std::optional<Activity>& activity) const {
-  prctl(PR_SET_NAME, WorkerName{kind_, activity}.Text().c_str());
+  std::string name = WorkerName{kind_, activity}.Text();
+  if (name != name_) prctl(PR_SET_NAME, name.c_str());
+  name_ = std::move(name);
 }
 
 }  // namespace gpuvet

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/clock.h"
 #include "base/result.h"
 #include "worker/channel.h"
 #include "worker/worker_name.h"
@@ -36,6 +37,10 @@ class ParentLink {
   const WorkerKind* kind_;
   Channel channel_;
   Fd signals_;
+  // What the kernel last said or was told.
+  mutable bool asked_to_leave_ = false;
+  mutable Time next_signal_check_;
+  mutable std::string name_;
 };
 
 }  // namespace gpuvet

@@ -205,3 +205,20 @@ def test_without_root_it_serves_and_says_what_it_cannot_read(node, as_root):
     server = node.serve(**node.as_nobody())
     assert server.until_up(8).by("source", "gpuvet_source_up")["kernel_log"] == 0
     assert "kernel_log is down" in server.log.read_text() and "Permission denied" in server.log.read_text()
+
+
+@pytest.mark.parametrize("name, key, value", [("DCGM_FI_DEV_PCIE_LINK_WIDTH", "pcie_width", 4),
+                                              ("DCGM_FI_DEV_PSTATE", "performance_state", 8),
+                                              ("DCGM_FI_DEV_PCIE_REPLAY_COUNTER", "pcie_replays", 151)])
+def test_what_is_served_is_read_for_each_sample(node, name, key, value):
+    server = node.serve("-c", 100, *node.counters(TEMPERATURE, name))
+    server.until_up(8)
+    node.sim.gpu(2, temperature=61, **{key: value})
+    assert server.until(lambda scrape: scrape.value(TEMPERATURE, gpu=2) == 61).value(name, gpu=2) == value
+
+
+def test_what_only_checks_use_is_still_read_between_quick_samples(node):
+    server = node.serve("-c", 100)
+    server.until_up(8)
+    node.sim.gpu(2, pcie_width=4)
+    server.until(lambda scrape: scrape.findings() == ["pcie.width"])

@@ -8,11 +8,15 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <unordered_map>
 
 namespace sim {
 namespace {
 
-using Values = std::map<std::string, std::string, std::less<>>;
+struct TextHash : std::hash<std::string_view> {
+  using is_transparent = void;  // NOLINT(readability-identifier-naming)
+};
+using Values = std::unordered_map<std::string, std::string, TextHash, std::equal_to<>>;
 
 struct Scenario {
   Values node;

@@ -92,8 +92,12 @@ Reading Within(Reading reading, int64_t lowest, int64_t highest);
 // What does not change while the driver is loaded.
 void ReadBoardFacts(DevicePass& pass);
 void ReadSensors(DevicePass& pass);
+void ReadMemoryErrors(DevicePass& pass);
+void ReadLinkTraffic(DevicePass& pass);
+// These three read the fields of Cost::kHealth.
+void ReadLimitsAndStates(DevicePass& pass);
 void ReadMemoryHealth(DevicePass& pass);
-void ReadLinks(DevicePass& pass);
+void ReadLinkHealth(DevicePass& pass);
 // Of the GPU, or of one of its MIG devices.
 void ReadMemoryUse(DevicePass& pass, Device device, bool with_bar1, Readings& readings);
 // The fields of Cost::kDetails.

@@ -49,6 +49,12 @@ std::optional<PciAddress> ReadAddress(DevicePass& pass) {
       .value_or(PciAddress{info.domain, static_cast<uint8_t>(info.bus), static_cast<uint8_t>(info.device)});
 }
 
+// What need not be read for each sample.
+struct Board {
+  Gpu gpu;
+  Time health_due;
+};
+
 struct Wiring {
   PciAddress pci;
   std::vector<PeerStatus> peers;
@@ -141,16 +147,17 @@ class Session {
     Gpu& gpu = pass.gpu();
     gpu.id.uuid = pass.Text(kDeviceGetUUID).text().value_or("");
     if (const auto known = boards_.find(slot); known != boards_.end() &&
-                                               known->second.id.uuid == gpu.id.uuid &&
-                                               known->second.id.pci == gpu.id.pci) {
-      gpu = known->second;
+                                               known->second.gpu.id.uuid == gpu.id.uuid &&
+                                               known->second.gpu.id.pci == gpu.id.pci) {
+      gpu = known->second.gpu;
       return;
     }
+    boards_.erase(slot);
     gpu.id.name = pass.Text(kDeviceGetName).text().value_or("");
     link_.Reply(ToWire(Reply{.identity = gpu.id}));
     ReadBoardFacts(pass);
     // A board whose InfoROM is bad fails some of these for good, so only the name decides.
-    if (!pass.ended() && !gpu.id.name.empty()) boards_[slot] = gpu;
+    if (!pass.ended() && !gpu.id.name.empty()) boards_[slot] = {gpu};
   }
 
   // The wiring does not change, so each GPU is compared once with those that this worker read before it.
@@ -169,12 +176,23 @@ class Session {
     gpu.peers = entry->second.peers;
   }
 
+  // It is more than half of a sample's calls.
+  void ReadHealth(DevicePass& pass, unsigned slot, bool fresh) {
+    const auto board = boards_.find(slot);
+    if (!fresh && board != boards_.end() && Now() < board->second.health_due) return;
+    ReadLimitsAndStates(pass);
+    ReadMemoryHealth(pass);
+    ReadLinkHealth(pass);
+    if (board != boards_.end() && !pass.ended()) board->second = {pass.gpu(), Now() + kHealthPeriod};
+  }
+
   void ReadEverything(DevicePass& pass, unsigned slot, const Extras& extras) {
+    ReadHealth(pass, slot, extras.fresh_health);
     if (extras.xid_events) events_.Register(pass);
     ReadSensors(pass);
     ReadMemoryUse(pass, pass.device(), extras.details, pass.gpu().readings);
-    ReadMemoryHealth(pass);
-    ReadLinks(pass);
+    ReadMemoryErrors(pass);
+    ReadLinkTraffic(pass);
     if (extras.pcie_throughput) ReadPcieThroughput(pass);
     if (extras.details) ReadDetails(pass);
     if (extras.processes) ReadProcesses(pass);
@@ -188,7 +206,7 @@ class Session {
   Library library_;
   bool attached_ = false;
   Driver driver_;
-  std::map<unsigned, Gpu> boards_;
+  std::map<unsigned, Board> boards_;
   std::map<unsigned, GpmSampler> samplers_;
   std::map<Device, Wiring> wiring_;
   XidEvents events_;

@@ -75,14 +75,6 @@ void ReadNvlinks(DevicePass& pass) {
   Gpu& gpu = pass.gpu();
   if (!active.empty() && gpu["nvlink_replays"].IsMissing(Absence::kUnsupported))
     AddUpLinkErrors(pass, active);
-
-  std::array<FieldValue, 4> data = {{{.fieldId = kFiDevNvlinkThroughputDataTx, .scopeId = kAllLinks},
-                                     {.fieldId = kFiDevNvlinkThroughputDataRx, .scopeId = kAllLinks},
-                                     {.fieldId = kFiDevNvlinkThroughputDataTx, .scopeId = 0},
-                                     {.fieldId = kFiDevNvlinkThroughputDataRx, .scopeId = 0}}};
-  pass.ReadFields(data);
-  gpu["nvlink_kib"] = Sum(pass, std::span(data).first(2));
-  gpu["nvlink0_kib"] = Sum(pass, std::span(data).last(2));
 }
 
 Reading FabricHealth(const GpuFabricInfo_v3& fabric) {
@@ -136,13 +128,24 @@ void ReadFabric(DevicePass& pass) {
 
 }  // namespace
 
-void ReadLinks(DevicePass& pass) {
+void ReadLinkTraffic(DevicePass& pass) {
+  Gpu& gpu = pass.gpu();
+  gpu["pcie_replays"] = pass.Number(kDeviceGetPcieReplayCounter);
+  std::array<FieldValue, 4> data = {{{.fieldId = kFiDevNvlinkThroughputDataTx, .scopeId = kAllLinks},
+                                     {.fieldId = kFiDevNvlinkThroughputDataRx, .scopeId = kAllLinks},
+                                     {.fieldId = kFiDevNvlinkThroughputDataTx, .scopeId = 0},
+                                     {.fieldId = kFiDevNvlinkThroughputDataRx, .scopeId = 0}}};
+  pass.ReadFields(data);
+  gpu["nvlink_kib"] = Sum(pass, std::span(data).first(2));
+  gpu["nvlink0_kib"] = Sum(pass, std::span(data).last(2));
+}
+
+void ReadLinkHealth(DevicePass& pass) {
   Gpu& gpu = pass.gpu();
   gpu["pcie_generation"] = pass.Number(kDeviceGetCurrPcieLinkGeneration);
   gpu["pcie_max_generation"] = pass.Number(kDeviceGetMaxPcieLinkGeneration);
   gpu["pcie_width"] = Within(pass.Number(kDeviceGetCurrPcieLinkWidth), 1, 32);
   gpu["pcie_max_width"] = Within(pass.Number(kDeviceGetMaxPcieLinkWidth), 1, 32);
-  gpu["pcie_replays"] = pass.Number(kDeviceGetPcieReplayCounter);
   ReadNvlinks(pass);
   ReadFabric(pass);
 }

@@ -18,7 +18,7 @@ void ReadRemappedRowsDirectly(DevicePass& pass) {
 
 }  // namespace
 
-void ReadMemoryHealth(DevicePass& pass) {
+void ReadMemoryErrors(DevicePass& pass) {
   // With ECC off, the four totals can come back as successes that were never filled in.
   static constexpr std::array<BatchedField, 10> kBatch = {{
       {"ecc_corrected", kFiDevEccSbeVolTotal, kValueTypeUnsignedLongLong, true},
@@ -40,7 +40,10 @@ void ReadMemoryHealth(DevicePass& pass) {
       gpu["remapped_rows_corrected"].IsMissing(Absence::kUnsupported)) {
     ReadRemappedRowsDirectly(pass);
   }
+}
 
+void ReadMemoryHealth(DevicePass& pass) {
+  Gpu& gpu = pass.gpu();
   unsigned current = 0;
   unsigned pending = 0;
   Outcome outcome = pass.Call(kDeviceGetEccMode, &current, &pending);

@@ -29,14 +29,9 @@ void ReadTemperatures(DevicePass& pass) {
     gpu["temperature_c"] = Celsius(pass.Signed(outcome, sensor.temperature));
   }
 
-  gpu["max_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdGpuMax);
-  gpu["slowdown_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdSlowdown);
-  gpu["max_memory_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdMemMax);
-
   MarginTemperature_v1 margin{StructVersion<MarginTemperature_v1>(1), 0};
   outcome = pass.Call(kDeviceGetMarginTemperature, &margin);
   gpu["temperature_margin_c"] = Celsius(pass.Signed(outcome, margin.marginTemperature));
-  gpu["fan_percent"] = pass.Number(kDeviceGetFanSpeed);
 }
 
 void ReadLoad(DevicePass& pass) {
@@ -54,7 +49,6 @@ void ReadLoad(DevicePass& pass) {
   }
   gpu["sm_clock_mhz"] = pass.Number(kDeviceGetClockInfo, kClockSm);
   gpu["memory_clock_mhz"] = pass.Number(kDeviceGetClockInfo, kClockMem);
-  gpu["performance_state"] = Within(pass.Number(kDeviceGetPerformanceState), 0, kPstateUnknown - 1);
   gpu["power_w"] = Watts(pass.Number(kDeviceGetPowerUsage));
   gpu["power_limit_w"] = Watts(pass.Number(kDeviceGetEnforcedPowerLimit));
 }
@@ -89,7 +83,6 @@ Reading ReadVgpuLicence(DevicePass& pass) {
 
 void ReadModes(DevicePass& pass) {
   Gpu& gpu = pass.gpu();
-  gpu["persistence_mode"] = pass.Number(kDeviceGetPersistenceMode);
   unsigned current = 0;
   unsigned pending = 0;
   const Outcome outcome = pass.Call(kDeviceGetMigMode, &current, &pending);
@@ -158,6 +151,16 @@ void ReadDetails(DevicePass& pass) {
   FieldValue instant{.fieldId = kFiDevPowerInstant};
   pass.ReadFields({&instant, 1});
   gpu["instant_power_w"] = Watts(pass.ValueOf(instant));
+}
+
+void ReadLimitsAndStates(DevicePass& pass) {
+  Gpu& gpu = pass.gpu();
+  gpu["max_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdGpuMax);
+  gpu["slowdown_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdSlowdown);
+  gpu["max_memory_temperature_c"] = TemperatureLimit(pass, kTemperatureThresholdMemMax);
+  gpu["fan_percent"] = pass.Number(kDeviceGetFanSpeed);
+  gpu["performance_state"] = Within(pass.Number(kDeviceGetPerformanceState), 0, kPstateUnknown - 1);
+  gpu["persistence_mode"] = pass.Number(kDeviceGetPersistenceMode);
 }
 
 void ReadSensors(DevicePass& pass) {
