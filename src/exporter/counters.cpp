@@ -117,6 +117,25 @@ Status AddRow(Row row, const std::string& place, Counters& counters) {
   return Ok();
 }
 
+bool IsComment(std::string_view text) {
+  return text.starts_with('#') || text.starts_with("\"#") || text.starts_with("```");
+}
+
+// Quoted help can go on over several lines. A stray quote must not swallow the rows after it.
+std::string TakeRow(const std::vector<std::string_view>& lines, size_t& next) {
+  const auto is_open = [](std::string_view text) { return std::ranges::count(text, '"') % 2 == 1; };
+  std::string row(Trim(lines[next++]));
+  if (IsComment(row) || !is_open(row)) return row;
+  std::string joined = row;
+  for (size_t i = next; i < lines.size() && !Lower(SplitRow(Trim(lines[i])).name).starts_with("dcgm_"); ++i) {
+    joined.append(" ").append(Trim(lines[i]));
+    if (!is_open(lines[i])) continue;
+    next = i + 1;
+    return joined;
+  }
+  return row;
+}
+
 // Above the first field, a spreadsheet may have a title, "sep=;" and the columns' headings.
 bool IsHeading(const Row& row) {
   const bool names_a_field = Lower(row.name).starts_with("dcgm_") && Words(row.name)[0].size() > 10;
@@ -151,13 +170,12 @@ Result<Counters> ParseCounters(std::string_view bytes, const std::string& file_n
   const std::string text = DecodeText(bytes);
   Counters counters;
   bool any_row = false;
-  int line_number = 0;
-  for (const std::string_view line : Split(text, '\n')) {
-    const std::string place = Format("{}:{}", file_name, ++line_number);
-    Row row = SplitRow(Trim(line));
-    if (row.name.empty() || row.name.starts_with('#') || row.name.starts_with("\"#") ||
-        (!any_row && IsHeading(row)))
-      continue;
+  const std::vector<std::string_view> lines = Split(text, '\n');
+  for (size_t next = 0; next < lines.size();) {
+    const std::string place = Format("{}:{}", file_name, next + 1);
+    const std::string line = TakeRow(lines, next);
+    Row row = SplitRow(line);
+    if (row.name.empty() || IsComment(row.name) || (!any_row && IsHeading(row))) continue;
     any_row = true;
     if (const Status added = AddRow(std::move(row), place, counters); !added)
       return added.error().Within(place);

@@ -29,10 +29,13 @@ TEST(Counters, ReadsAFileAsPeopleSaveIt) {
                            "  # x\n\"# y, z\",,\nDcgm_Fi_Dev_Gpu_Temp\tGAUGE\tHeat, in C\t\n",
                            "\"DCGM_FI_DEV_GPU_TEMP\", \"gauge\", \"Heat, in C\",\"\"",
                            "\"DCGM_FI_DEV_GPU_TEMP, gauge, Heat, in C\"",
+                           "```csv\nDCGM_FI_DEV_GPU_TEMP,gauge,\"Heat,\r\nin C\"\n```\n",
                            "DCGM counters of our cluster\n\n,DCGM_FI_DEV_GPU_TEMP,gauge,Heat, in "
                            "C\nDCGM_FI_DEV_GPU_TEMP,counter,again\n"}) {
     EXPECT_EQ(Summary(file), "DCGM_FI_DEV_GPU_TEMP|gauge|Heat, in C") << file;
   }
+  EXPECT_EQ(Summary("dcgm_gpu_temp,gauge,a 19\" rack\ndcgm_fb_used,gauge,a 5\" card"),
+            "dcgm_gpu_temp|gauge|a 19\" rack\ndcgm_fb_used|gauge|a 5\" card");
   EXPECT_EQ(Summary("DCGM_FI_DEV_PCIE_REPLAY_COUNTER"),
             "DCGM_FI_DEV_PCIE_REPLAY_COUNTER|counter|PCIe replays.");
 }
