@@ -117,7 +117,7 @@ def serve_cost(node: Node) -> Iterator[Figure]:
     our_ms, their_ms = (statistics.median(times) for times in zip(*pairs))
     yield Figure("node_exporter, scrape on a kept connection, median of 1,000", their_ms, "ms")
     yield Figure("serve, scrape on a kept connection, median of 1,000", our_ms, "ms", their_ms / 4)
-    
+
     def after_a_rest(scraper: Scraper) -> float:
         time.sleep(1)
         return milliseconds(scraper.scrape)
@@ -186,7 +186,8 @@ def main() -> int:
             for figure in measure(node):
                 miss = figure.most is not None and figure.measured > figure.most
                 missed |= miss
-                verdict, target = ("MISS" if miss else "ok", f" (at most {figure.most:.3g})") if figure.most else ("", "")
+                verdict = "MISS" if miss else "ok" if figure.most else ""
+                target = f" (at most {figure.most:.3g})" if figure.most else ""
                 print(f"{verdict:6}{figure.what}: {figure.measured:.3g} {figure.unit}{target}", flush=True)
         finally:
             node.close()

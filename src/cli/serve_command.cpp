@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <poll.h>
 
 #include "base/folders.h"
@@ -77,6 +78,8 @@ class ServeCommand : public Command {
   }
 
   static HttpServer Start(const std::vector<Fd>& listeners, const WebConfig& web, Routes& routes) {
+    // Each sample needs what the last one freed, so handing that back to the kernel only costs page faults.
+    mallopt(M_TRIM_THRESHOLD, 512 * 1024);
     for (const Fd& listener : listeners)
       Log(Format("serving {}://{}/metrics", web.tls ? "https" : "http", AddressOf(listener)));
     return {listeners, web, [&routes](std::string_view path) { return routes.Answer(path); }};

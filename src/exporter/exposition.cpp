@@ -1,5 +1,7 @@
 #include "exporter/exposition.h"
 
+#include <algorithm>
+
 #include "base/encoding.h"
 #include "base/format.h"
 #include "base/text.h"
@@ -7,17 +9,24 @@
 namespace gpuvet {
 namespace {
 
+bool IsPlain(char letter) { return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\'; }
+
 // Invalid UTF-8 in one value makes Prometheus drop the whole scrape, and people read scrapes in terminals.
-std::string Escaped(std::string_view text) { return ReplaceAll(Printable(text), "\\", "\\\\"); }
+std::string Escaped(std::string_view text) {
+  if (std::ranges::all_of(text, IsPlain)) return std::string(text);
+  return ReplaceAll(Printable(text), "\\", "\\\\");
+}
 
 }  // namespace
 
 Labels& Labels::Add(std::string_view name, std::string_view value) {
-  text_.append(text_.empty() ? "" : ",")
-      .append(name)
-      .append("=\"")
-      .append(ReplaceAll(Escaped(value), "\"", "\\\""))
-      .append("\"");
+  text_.append(text_.empty() ? "" : ",").append(name).append("=\"");
+  if (std::ranges::all_of(value, IsPlain)) {
+    text_.append(value);
+  } else {
+    text_.append(ReplaceAll(Escaped(value), "\"", "\\\""));
+  }
+  text_.append("\"");
   return *this;
 }
 

@@ -23,6 +23,7 @@ class Labels {
 // Writes Prometheus's text format. A family without a sample leaves no trace.
 class Exposition {
  public:
+  void Reserve(size_t bytes) { text_.reserve(bytes); }
   void Family(std::string_view name, std::string_view type, std::string_view help);
   void Sample(const Labels& labels, std::string_view value);
   void Sample(const Labels& labels, int64_t value) { Sample(labels, std::to_string(value)); }

@@ -63,6 +63,12 @@ Labels Scrape::LabelsOf(const Gpu& gpu, const MigInstance* instance) const {
 std::string RenderMetrics(const Snapshot& snapshot, const Report& report, const MetricsOptions& options,
                           const RecentEvents& recent) {
   Scrape scrape(snapshot, report, options, recent);
+  // Growing as it goes would copy the text again and again, into pages that have to be faulted in.
+  constexpr size_t kBytesBesideLabels = 96;
+  size_t family_bytes = 0;
+  for (const Scrape::Subject& subject : scrape.subjects)
+    family_bytes += subject.labels.text().size() + kBytesBesideLabels;
+  scrape.out.Reserve(family_bytes * (options.counters.metrics.size() + 1));
   for (const Counter& counter : options.counters.metrics) {
     scrape.out.Family(counter.name, counter.type, counter.help);
     if (const auto* field = std::get_if<NamedField>(&counter.content)) {

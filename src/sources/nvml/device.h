@@ -8,7 +8,7 @@
 namespace gpuvet::nvml {
 
 // A field of ours that is one field of nvmlDeviceGetFieldValues.
-struct BatchedField {
+struct BatchedField {  // NOLINT(*-member-init): a Field has no default, so none can be left out
   Field field;
   unsigned nvml_id = 0;
   std::optional<unsigned> true_type;  // where drivers are known to give a wrong one
