@@ -1,5 +1,7 @@
 #include "cli/change_log.h"
 
+#include <algorithm>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "cli/output.h"
@@ -55,6 +57,14 @@ void ChangeLog::NoteTrouble(const Snapshot& snapshot) {
     Log(Format("{}: {}{}", name, trouble.empty() ? "back to normal" : trouble,
                gpu.call.empty() ? "" : Format(" ({}: {})", gpu.call, gpu.detail)));
   }
+}
+
+void ChangeLog::NoteSelection(const Snapshot& snapshot, const EntitySelector& devices) {
+  // A GPU that cannot be read may be the one that was meant.
+  if (snapshot.gpus.empty() || !std::ranges::all_of(snapshot.gpus, &Gpu::ok)) return;
+  const bool nothing = devices.Select(snapshot).empty();
+  if (nothing && !selects_nothing_) Log("warning: --devices selects no GPU or MIG instance of this node");
+  selects_nothing_ = nothing;
 }
 
 void ChangeLog::NoteFields(const Snapshot& snapshot, const std::vector<NamedField>& wanted) {

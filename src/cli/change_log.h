@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/dcgm_fields.h"
+#include "model/entities.h"
 
 namespace gpuvet {
 
@@ -18,10 +19,13 @@ class ChangeLog {
   // The wanted fields that no GPU gives, and why.
   void NoteFields(const Snapshot& snapshot, const std::vector<NamedField>& wanted);
 
+  void NoteSelection(const Snapshot& snapshot, const EntitySelector& devices);
+
  private:
   std::set<std::string> source_states_;
   std::map<std::string, std::string> troubles_;  // by GPU
   std::set<std::string_view> explained_;
+  bool selects_nothing_ = false;
 };
 
 }  // namespace gpuvet

@@ -62,7 +62,9 @@ class ServeCommand : public Command {
   [[nodiscard]] Result<int> PrintOnce(const CommonOptions& common, const MetricsOptions& metrics) const {
     const Result<Snapshot> snapshot = ReadNodeOnce(common, ExtrasFor(metrics), flags_.engine);
     if (!snapshot) return snapshot.error();
-    ChangeLog().NoteFields(*snapshot, metrics.counters.Fields());
+    ChangeLog log;
+    log.NoteSelection(*snapshot, metrics.devices);
+    log.NoteFields(*snapshot, metrics.counters.Fields());
     return Emit(
         RenderMetrics(*snapshot, RunChecks(*snapshot), metrics, EventHistory().Update(*snapshot, Now())),
         flags_.output);
@@ -127,6 +129,7 @@ class ServeCommand : public Command {
       if (Reload(files, server)) collector.Reconfigure(ExtrasForServing(*files.metrics()));
       log.NoteSources(*snapshot);
       log.NoteTrouble(*snapshot);
+      log.NoteSelection(*snapshot, files.metrics()->devices);
       log.NoteFields(*snapshot, files.metrics()->counters.Fields());
       routes.Publish(std::move(*snapshot), files.metrics());
     }

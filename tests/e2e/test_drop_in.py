@@ -146,6 +146,11 @@ def test_device_selectors(node, selector, expected):
             for labels, _ in node.scrape_once("-d", selector).series(TEMPERATURE)] == expected
 
 
+@pytest.mark.parametrize("selector, warnings", [("g:9", 1), ("i", 1), ("g:7", 0)])
+def test_a_selector_that_matches_nothing_is_warned_of(node, selector, warnings):
+    assert node.run("serve", "--once", "-d", selector).stderr.count("--devices selects no GPU") == warnings
+
+
 def test_the_xid_count_is_of_its_window(node):
     name = "DCGM_EXP_XID_ERRORS_COUNT"
     node.log_xid(1, 31)
