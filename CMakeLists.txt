@@ -53,10 +53,11 @@ gpuvet_folder(explain model)
 gpuvet_folder(compat binary ${archive_archive} ${squashfs_archive} ${lz4_archive} ${bz2_archive} ${nettle_archive}
               ${z_archive} ${zstd_archive} ${lzma_archive})
 gpuvet_folder(control worker)
+gpuvet_folder(stress worker ${CMAKE_DL_LIBS})
 gpuvet_folder(render model)
 gpuvet_folder(profile binary render ${dw_archive} ${elf_archive} ${z_archive} ${zstd_archive} ${lzma_archive}
               ${bz2_archive})
-gpuvet_folder(cli sources checks explain compat exporter control render profile)
+gpuvet_folder(cli sources checks explain compat exporter control stress render profile)
 set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS GPUVET_VERSION="${PROJECT_VERSION}")
 
 # The rules of `explain` go into the program as text.

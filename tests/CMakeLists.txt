@@ -7,8 +7,9 @@ target_link_libraries(unit_tests PRIVATE cli GTest::gtest_main ${RAPIDCHECK})
 target_compile_options(unit_tests PRIVATE -O0)
 
 # The simulated libraries, under the real ones' names, for LD_LIBRARY_PATH.
+add_library(scenario OBJECT sim/scenario.cpp)
 function(simulated_library name version folder)
-  add_library(${name} SHARED sim/scenario.cpp ${ARGN})
+  add_library(${name} SHARED $<TARGET_OBJECTS:scenario> ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${name} PROPERTIES SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
@@ -16,6 +17,10 @@ endfunction()
 
 simulated_library(nvidia-ml 1 sim sim/nvml.cpp sim/nvml_monitoring.cpp)
 simulated_library(dcgm 4 sim-dcgm sim/dcgm.cpp)
+simulated_library(cuda 1 sim-cuda sim/cuda.cpp sim/ptx.cpp)
+simulated_library(cupti 13 sim-cuda sim/cupti.cpp)
+simulated_library(nccl 2 sim-cuda sim/nccl.cpp)
+target_link_libraries(nccl PRIVATE cuda)
 
 # A job to profile, built as a user's would be.
 add_executable(split jobs/split.cpp)

@@ -70,6 +70,8 @@ class Command {
   [[nodiscard]] virtual Help help() const = 0;
   // Its own options, bound to its members.
   virtual std::vector<Option> Options() = 0;
+  // Those that its next word can name. It runs itself only if none is named.
+  virtual std::vector<Command*> Parts() { return {}; }
   virtual int Run(const CommonOptions& common) = 0;
 };
 
@@ -91,6 +93,7 @@ std::unique_ptr<Command> MakeFleetCommand();
 std::unique_ptr<Command> MakeProfileCommand();
 std::unique_ptr<Command> MakeReportCommand();
 std::unique_ptr<Command> MakeStacksCommand();
+std::unique_ptr<Command> MakeStressCommand();
 
 // Parses the arguments, without the program's name, and runs the command that they name.
 int RunCommandLine(std::vector<std::string> arguments);

@@ -82,6 +82,17 @@ void Declare(CLI::App& app, const Option& option, const std::string& group) {
   declared->group(option.hidden ? "" : group);
 }
 
+void Declare(CLI::App& app, Command& command, CommonOptions& common) {
+  const Command::Help help = command.help();
+  CLI::App& parser = *app.add_subcommand(help.name, help.summary);
+  parser.group("Commands")->footer(Format("Examples:\n{}", help.examples));
+  for (const Option& option : command.Options()) Declare(parser, option, "Options");
+  const bool runs = help.after_dashes == Command::AfterDashes::kRun ||
+                    help.after_dashes == Command::AfterDashes::kRunFromFirstWord;
+  for (const Option& option : OptionsOf(common)) Declare(parser, option, runs ? "" : "Common options");
+  for (Command* part : command.Parts()) Declare(parser, *part, common);
+}
+
 Status ApplyEnvironment(const std::vector<Option>& options, const CLI::App& parser) {
   for (const Option& option : options) {
     const std::string text = option.variable.empty() ? "" : EnvironmentOr(option.variable.c_str(), "");
@@ -141,9 +152,10 @@ void MarkStartOfCommand(Command& command, std::vector<Option> options, std::vect
 // For arguments that nothing took.
 std::string DescribeLeftover(const CLI::App& app, const std::string& argument) {
   std::vector<std::string> known;
-  if (app.get_parent() == nullptr && !argument.starts_with('-')) {
+  if (!app.get_subcommands({}).empty() && !argument.starts_with('-')) {
     for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
-    return Format("there is no command '{}'{}", argument, Suggest(argument, known));
+    return Format("there is no command '{}{}'{}", app.get_parent() == nullptr ? "" : app.get_name() + " ",
+                  argument, Suggest(argument, known));
   }
   if (!argument.starts_with('-')) return Format("{} does not take '{}'", app.get_name(), argument);
   for (const CLI::Option* option : app.get_options()) {
@@ -153,15 +165,35 @@ std::string DescribeLeftover(const CLI::App& app, const std::string& argument) {
                 Suggest(argument.substr(0, argument.find('=')), known));
 }
 
+int RunParsed(Command& command, const CLI::App& parser, CommonOptions& common) {
+  const Command::AfterDashes after_dashes = command.help().after_dashes;
+  if (!parser.remaining().empty()) {
+    const bool needs_dashes =
+        after_dashes == Command::AfterDashes::kRun || after_dashes == Command::AfterDashes::kRead;
+    return Fail(kExitUsage, {DescribeLeftover(parser, parser.remaining().front()) +
+                             (needs_dashes ? " (put -- before a command)" : "")});
+  }
+  if (!common.command.empty() && after_dashes == Command::AfterDashes::kNothing)
+    return Fail(kExitUsage, {parser.get_name() + " takes nothing after --"});
+  if (const Status applied = ApplyEnvironment(command.Options(), parser); !applied)
+    return Fail(kExitUsage, applied.error());
+  common.timeout_given = common.timeout_given || parser.count("--timeout") > 0;
+  for (Command* part : command.Parts()) {
+    if (const CLI::App& own = *parser.get_subcommand(part->help().name); own.parsed())
+      return RunParsed(*part, own, common);
+  }
+  return command.Run(common);
+}
+
 }  // namespace
 
 int RunCommandLine(std::vector<std::string> arguments) {
-  const std::array commands = {MakeStatusCommand(),  MakeCheckCommand(),    MakeServeCommand(),
-                               MakeDmonCommand(),    MakeSnapshotCommand(), MakeDiffCommand(),
-                               MakeExplainCommand(), MakeCompatCommand(),   MakeHoldersCommand(),
-                               MakeReleaseCommand(), MakeResetCommand(),    MakeAckCommand(),
-                               MakeHistoryCommand(), MakeHookCommand(),     MakeFleetCommand(),
-                               MakeProfileCommand(), MakeReportCommand(),   MakeStacksCommand()};
+  const std::array commands = {
+      MakeStatusCommand(),   MakeCheckCommand(),   MakeServeCommand(),   MakeDmonCommand(),
+      MakeSnapshotCommand(), MakeDiffCommand(),    MakeExplainCommand(), MakeCompatCommand(),
+      MakeHoldersCommand(),  MakeReleaseCommand(), MakeResetCommand(),   MakeAckCommand(),
+      MakeHistoryCommand(),  MakeHookCommand(),    MakeFleetCommand(),   MakeProfileCommand(),
+      MakeReportCommand(),   MakeStacksCommand(),  MakeStressCommand()};
   CommonOptions common;
   for (const auto& command : commands) {
     if (command->help().after_dashes == Command::AfterDashes::kRunFromFirstWord)
@@ -179,15 +211,7 @@ int RunCommandLine(std::vector<std::string> arguments) {
       "gpuvet COMMAND --help gives a command's options and examples.");
   app.get_formatter()->column_width(28);
   for (const Option& option : OptionsOf(common)) Declare(app, option, "Common options");
-  for (const auto& command : commands) {
-    const Command::Help help = command->help();
-    CLI::App& parser = *app.add_subcommand(help.name, help.summary);
-    parser.group("Commands")->footer(Format("Examples:\n{}", help.examples));
-    for (const Option& option : command->Options()) Declare(parser, option, "Options");
-    const bool runs = help.after_dashes == Command::AfterDashes::kRun ||
-                      help.after_dashes == Command::AfterDashes::kRunFromFirstWord;
-    for (const Option& option : OptionsOf(common)) Declare(parser, option, runs ? "" : "Common options");
-  }
+  for (const auto& command : commands) Declare(app, *command, common);
 
   for (const auto& command : commands) {
     if (std::string_view(command->help().name) == "serve" && std::ranges::count(arguments, "serve") > 0)
@@ -202,23 +226,10 @@ int RunCommandLine(std::vector<std::string> arguments) {
     return Fail(kExitUsage, {error.what()});
   }
   if (!app.remaining().empty()) return Fail(kExitUsage, {DescribeLeftover(app, app.remaining().front())});
+  common.timeout_given = app.count("--timeout") > 0;
   for (const auto& command : commands) {
-    const CLI::App& parser = *app.get_subcommand(command->help().name);
-    if (!parser.parsed()) continue;
-    const bool takes_command = command->help().after_dashes != Command::AfterDashes::kNothing;
-    if (!parser.remaining().empty()) {
-      const char* hint =
-          takes_command && command->help().after_dashes != Command::AfterDashes::kRunFromFirstWord
-              ? " (put -- before a command)"
-              : "";
-      return Fail(kExitUsage, {DescribeLeftover(parser, parser.remaining().front()) + hint});
-    }
-    if (!common.command.empty() && !takes_command)
-      return Fail(kExitUsage, {parser.get_name() + " takes nothing after --"});
-    if (const Status applied = ApplyEnvironment(command->Options(), parser); !applied)
-      return Fail(kExitUsage, applied.error());
-    common.timeout_given = app.count("--timeout") + parser.count("--timeout") > 0;
-    return command->Run(common);
+    if (const CLI::App& parser = *app.get_subcommand(command->help().name); parser.parsed())
+      return RunParsed(*command, parser, common);
   }
   std::cerr << app.help();
   return kExitUsage;

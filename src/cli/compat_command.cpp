@@ -4,11 +4,11 @@
 #include "base/run_program.h"
 #include "base/shell_words.h"
 #include "binary/library_search.h"
+#include "cli/builtin_rules.h"
 #include "cli/node_input.h"
 #include "cli/output.h"
 #include "compat/command_parser.h"
 #include "compat/predict.h"
-#include "explain/rule_book.h"
 #include "render/json.h"
 #include "render/prediction_text.h"
 
@@ -24,16 +24,6 @@ TextMap OwnVariables() {
     variables[name] = value;
   }
   return variables;
-}
-
-// The rules are read only if there is something to say.
-Finding Describe(const std::string& id) {
-  static const explain::RuleBook kBook = [] {
-    explain::RuleBook book;
-    for (const explain::RuleFile& file : explain::BuiltinRuleFiles()) (void)book.Add(file, true);
-    return book;
-  }();
-  return kBook.Describe(id).value();
 }
 
 class CompatCommand : public Command {
@@ -62,7 +52,7 @@ class CompatCommand : public Command {
   }
 
   int Run(const CommonOptions& common) override {
-    compat::PredictOptions options{.describe = Describe};
+    compat::PredictOptions options{.describe = [](const std::string& id) { return DescribeFinding(id); }};
     if (const Status usable = CheckArguments(common.command); !usable)
       return Fail(kExitUsage, usable.error());
     if (const Status aimed = Aim(common, options); !aimed) return Fail(kExitUsage, aimed.error());

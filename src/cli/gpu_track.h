@@ -1,9 +1,7 @@
 #pragma once
 
-#include <sys/types.h>
-
-#include "base/fd.h"
 #include "cli/command.h"
+#include "cli/side_process.h"
 
 namespace gpuvet {
 
@@ -12,15 +10,12 @@ namespace gpuvet {
 class GpuTrack {
  public:
   explicit GpuTrack(const CommonOptions& common);
-  GpuTrack(const GpuTrack&) = delete;
-  GpuTrack& operator=(const GpuTrack&) = delete;
-  ~GpuTrack();
 
   Fd TakePoints() { return std::move(points_); }
 
  private:
-  pid_t pid_ = -1;
   Fd points_;
+  std::optional<SideProcess> process_;
 };
 
 }  // namespace gpuvet

@@ -11,6 +11,7 @@
 #include "sources/dcgm/dcgm_worker.h"
 #include "sources/host/host_worker.h"
 #include "sources/nvml/nvml_worker.h"
+#include "stress/worker/stress_worker.h"
 #include "worker/worker.h"
 
 namespace gpuvet {
@@ -22,6 +23,7 @@ int RunAsWorker(int argc, char** argv) {
   if (&link->kind() == &kNvmlWorker) nvml::RunWorker(*link);
   if (&link->kind() == &kHostWorker) host::RunWorker(*link);
   if (&link->kind() == &kDcgmWorker) dcgm::RunWorker(*link);
+  if (&link->kind() == &kCudaWorker) stress::RunWorker(*link);
   _exit(kExitOk);  // a vendor's exit handlers could hang too
 }
 

@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/files.h"
+#include "base/folders.h"
 #include "base/format.h"
 #include "base/processes.h"
 #include "base/run_program.h"
@@ -71,6 +73,8 @@ class ProfileCommand : public Command {
         {"--duration", "SECONDS", "Record this long; the job runs on", Option::Seconds{&duration_s_}},
         {"--sampler", "perf|timer", "Only this way (default: perf events, and else the timer)", &sampler_},
         {"--no-gpu", "", "Do not read the GPUs", &no_gpu_},
+        {"--no-cuda", "", "Do not trace CUDA's calls and kernels", &no_cuda_},
+        {"--cupti", "FILE", "Trace with this libcupti (default: the job's own, or the nearest)", &cupti_},
         {"-q,--quiet", "", "Print no summary", &quiet_}};
   }
 
@@ -90,6 +94,7 @@ class ProfileCommand : public Command {
                           {fact::kSampler, kPerfSampler},
                           {fact::kCommand, CommandText(common.command)},
                           {fact::kStart, std::to_string(UnixTimeMs() + ToMs(FromSeconds(delay_s_)))}}};
+    options_.facts[fact::kCudaUntraced] = WhyCudaMaySendNothing();
     if (duration_s_ > 0) options_.duration = FromSeconds(duration_s_);
     if (const std::optional<Rank> rank = RankIn(parts.variables); rank && !pid_) {
       options_.facts[fact::kRank] = std::to_string(rank->number);
@@ -106,10 +111,22 @@ class ProfileCommand : public Command {
     if (common.json)
       return Error{"profile leaves standard output to the job; gpuvet report --json FILE prints JSON"};
     if (pattern_ == "-") return Error{"profile leaves standard output to the job: give -o a file"};
+    if (!cupti_.empty() && !Exists(cupti_)) return SystemError("cannot use --cupti", cupti_);
     if (!sampler_.empty() && sampler_ != kPerfSampler && sampler_ != kTimerSampler)
       return Error{Format("--sampler takes perf or timer, not '{}'", sampler_)};
     return pid_ && sampler_ == kTimerSampler ? Error{"the timer cannot get into a process that runs already"}
                                              : Ok();
+  }
+
+  [[nodiscard]] std::string WhyCudaMaySendNothing() const {
+    if (pid_) return "the tracer cannot get into a process that runs already";
+    if (no_cuda_) return "--no-cuda was given";
+    if (!EnvironmentOr(kCudaInjectionVariable, "").empty())
+      return Format("another tool has set {}", kCudaInjectionVariable);
+    return Format(
+        "the driver did not load the tracer, as where CUDA fails to start, a container lies between, or {} "
+        "is unset",
+        kCudaInjectionVariable);
   }
 
   void Note(const std::string& text) {
@@ -123,10 +140,12 @@ class ProfileCommand : public Command {
     Result<std::unique_ptr<PerfEvents>> perf =
         sampler_ == kTimerSampler ? Error{} : PerfEvents::Open({{job}, true, options_.rates_hz});
     const bool wants_timer = !perf && sampler_ != kPerfSampler;
-    const Result<TextMap> injected = injection ? (*injection)->Variables(wants_timer) : injection.error();
+    const Result<TextMap> injected =
+        injection ? (*injection)->Variables(wants_timer, !no_cuda_) : injection.error();
     variables = injected.value_or({});
+    if (!cupti_.empty()) variables[inject::kCuptiVariable] = CanonicalPath(cupti_);
     if (!injected)
-      Note(Format("NVTX {} not recorded: {}", wants_timer ? "and the timer are" : "is",
+      Note(Format("NVTX{} are not recorded: {}", wants_timer ? ", CUDA and the timer" : " and CUDA",
                   injected.error().message));
     if (perf) {
       misses_kernel_ = !(*perf)->sees_kernel();
@@ -301,6 +320,8 @@ class ProfileCommand : public Command {
   double duration_s_ = 0;
   std::string sampler_;
   bool no_gpu_ = false;
+  bool no_cuda_ = false;
+  std::string cupti_;
   bool quiet_ = false;
 
   std::string path_;

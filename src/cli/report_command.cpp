@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "profile/record_kinds.h"
+#include "profile/report/cuda_timeline.h"
 #include "profile/report/formats.h"
 #include "profile/report/recording_reader.h"
 
@@ -60,6 +61,11 @@ class ReportCommand : public Command {
     if (format_ == ReportFormat::kFolded || format_ == ReportFormat::kPprof ||
         format_ == ReportFormat::kTrace)
       std::ranges::for_each(summary.notes, Say);
+    for (const profile::Run& run : profile.runs) {
+      if (format_ == ReportFormat::kTrace && run.cuda.events.size() > kMostEventsInTrace)
+        Say(Format("the trace has only the first {} of the {} CUDA records of {}", kMostEventsInTrace,
+                   run.cuda.events.size(), run.path));
+    }
     const int written =
         Emit(!diff_ ? Render(summary, terminal)
              : format_ == ReportFormat::kJson

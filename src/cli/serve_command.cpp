@@ -3,6 +3,7 @@
 
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/sockets.h"
 #include "base/stop.h"
 #include "checks/checks.h"
 #include "cli/change_log.h"

@@ -8,8 +8,6 @@
 
 namespace gpuvet {
 
-// Takes HOST:PORT, [IPV6]:PORT, or :PORT for all addresses.
-Result<Fd> Listen(const std::string& address);
 // The sockets that systemd has passed in.
 Result<std::vector<Fd>> InheritListeners();
 // Where a socket listens, with the port that the kernel chose for port 0.

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "inject/cuda_kind.h"
+
 // The shared memory through which the injected library talks to the recorder. The job never waits for it:
 // what finds no room is counted and dropped. The job can write anything here, so the recorder checks all that
 // it reads.
@@ -13,6 +15,8 @@ namespace gpuvet::inject {
 
 // "<key> <path of the memory>"
 inline constexpr const char* kChannelVariable = "GPUVET_PROFILE_CHANNEL";
+
+inline constexpr const char* kCuptiVariable = "GPUVET_CUPTI";
 
 inline constexpr size_t kRegisters = 17;  // by their numbers in DWARF; the last is the program counter
 inline constexpr size_t kStackBytes = 65'000;
@@ -44,6 +48,30 @@ struct TimerSample {
   std::array<char, kStackBytes> stack;
 };
 
+struct CudaItem {
+  uint64_t start_ns;  // CLOCK_MONOTONIC
+  uint64_t end_ns;
+  uint64_t bytes;
+  uint32_t correlation;
+  uint32_t lane;  // the id of its stream, or of a call's thread
+  CudaKind kind;
+  uint16_t device;
+  uint16_t name_at;  // among the batch's names
+  uint16_t gpu_at;   // likewise, its PCI address
+};
+
+// A process sends one as CUDA starts in it, and a last one if it can.
+struct CudaBatch {
+  uint64_t started_ns;
+  uint64_t lost;
+  int32_t pid;
+  uint32_t count;
+  uint32_t is_last;
+  std::array<char, 512> problem;  // why nothing more is traced
+  std::array<CudaItem, 512> items;
+  std::array<char, 20'000> names;
+};
+
 enum SlotState : uint64_t { kFree, kBeingWritten, kFull };
 
 template <class Item, size_t kSlots>
@@ -55,6 +83,8 @@ struct Queue {
   std::atomic<uint64_t> next;
   std::atomic<uint64_t> dropped;
   std::array<Slot, kSlots> slots;
+
+  [[nodiscard]] bool HasRoom() const { return slots.data()[next % kSlots].state == kFree; }
 
   // Safe in a signal handler.
   bool Put(const auto& fill) {
@@ -76,6 +106,9 @@ struct Channel {
       timer_period_ns;  // zero where perf events do the sampling, and once the recording has ended
   Queue<Event, 32'768> events;
   Queue<TimerSample, 128> samples;
+  std::atomic<bool> has_ended;
+  std::atomic<uint64_t> lost_cuda_records;
+  Queue<CudaBatch, 128> cuda;
 };
 
 inline uint64_t OwnPidNamespace() {

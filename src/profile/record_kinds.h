@@ -30,12 +30,19 @@ enum class RecordKind : uint32_t {
   kMark = 12,   // time, thread, name
   kGpu = 13,    // time, index, and one more than each of percent, MiB and watts, or 0 for none
   kNote = 14,   // text
-  kLost = 15,   // samples, NVTX events
+  kLost = 15,   // samples, NVTX events, CUDA records
   kTick = 16,   // time
   kExit = 17,   // time, thread
+  // CUDA's times are nanoseconds. Its processes and tracks are numbered from 0 as they come.
+  kCudaProcess = 18,  // pid, one more than when CUDA started in it, or 0 if that was before
+  kCudaTrack = 19,    // process, tid or stream, one more than the stream's device or 0, its PCI address
+  // Seven numbers for each event: track, CudaKind, name, start, length, correlation, bytes. The start and the
+  // correlation are zigzag steps from those of the event before it in the record.
+  kCudaWork = 20,
+  kCudaEnd = 21,  // process
 };
 
-inline constexpr RecordKind kLastKind = RecordKind::kExit;
+inline constexpr RecordKind kLastKind = RecordKind::kCudaEnd;
 
 // Past these a number is taken for damage.
 inline constexpr int64_t kLongestSpanUs = int64_t{1} << 37;  // a day and a half; a long wait comes in parts
@@ -58,6 +65,8 @@ inline constexpr const char* kCpuTime = "cpu_us";
 inline constexpr const char* kUnseenKernelTime = "unseen_kernel_us";
 inline constexpr const char* kExitStatus = "exit_status";
 inline constexpr const char* kCutShort = "cut_short";  // why
+inline constexpr const char* kCudaUntraced =
+    "cuda_untraced";  // why, should the job use CUDA and send nothing
 inline constexpr const char* kFinished = "finished";
 }  // namespace fact
 

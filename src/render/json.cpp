@@ -5,6 +5,7 @@
 #include "model/json_codec.h"
 #include "model/logged_findings.h"
 #include "model/xid_table.h"
+#include "render/stress_text.h"
 
 namespace gpuvet {
 namespace {
@@ -94,6 +95,17 @@ Json EncodeCodes(std::string_view family, std::span<const CodeRange<Class>> rang
 }  // namespace
 
 std::string ReportAsJson(const Report& report) { return DumpJson(Encode(report)); }
+
+std::string StressAsJson(const StressResult& result) {
+  Json json = Encode(result.report);
+  JsonWriter writer(json);
+  writer("stopped", result.stopped);
+  writer("measurements", result.measurements);
+  writer("nccl_version", result.nccl_version);
+  writer("ranks", result.ranks);
+  writer("allreduce", result.rows);
+  return DumpJson(json);
+}
 
 std::string PublicReportAsJson(const Report& report) {
   Report reduced = report;

@@ -149,11 +149,15 @@ std::string LastLine(Verdict verdict, std::string_view why_unknown, Group findin
                 Join(parts, ", "));
 }
 
-std::string Summary(const Report& report, const Terminal& terminal) {
+std::string Summary(const Report& report, const Terminal& terminal, std::string_view why_stopped = {}) {
   return LastLine(
-      report.verdict(), report.passed.empty() ? "nothing could be judged" : "no GPU could be read",
+      report.verdict(),
+      report.passed.empty() ? "nothing could be judged"
+      : why_stopped.empty() ? "no GPU could be read"
+                            : "not all was judged",
       report.findings,
-      Format("{} passed, {} skipped", Count(std::ssize(report.passed), "check"), report.skipped.size()),
+      Format("{} passed, {} skipped{}{}", Count(std::ssize(report.passed), "check"), report.skipped.size(),
+             why_stopped.empty() ? "" : "; it stopped since ", why_stopped),
       terminal);
 }
 
@@ -216,10 +220,10 @@ std::string RenderExplanation(const Explanation& explanation, const Terminal& te
                   terminal);
 }
 
-std::string RenderReport(const Report& report, const Terminal& terminal) {
+std::string RenderReport(const Report& report, const Terminal& terminal, std::string_view why_stopped) {
   const std::string text = RenderFindings(report.findings, terminal);
   const std::string rest = AcknowledgedFaults(report, terminal) + SkippedChecks(report, terminal);
-  return text + rest + (rest.empty() ? "" : "\n") + Summary(report, terminal);
+  return text + rest + (rest.empty() ? "" : "\n") + Summary(report, terminal, why_stopped);
 }
 
 std::string RenderReportBriefly(const Report& report, const Terminal& terminal) {

@@ -9,7 +9,8 @@
 namespace gpuvet {
 
 // Each finding in full, what was skipped and acknowledged, and a last line with the verdict.
-std::string RenderReport(const Report& report, const Terminal& terminal);
+// `why_stopped` is for work that ended early.
+std::string RenderReport(const Report& report, const Terminal& terminal, std::string_view why_stopped = {});
 // One line for each finding, and the verdict.
 std::string RenderReportBriefly(const Report& report, const Terminal& terminal);
 std::string RenderExplanation(const Explanation& explanation, const Terminal& terminal);

@@ -27,10 +27,11 @@ StuckWorker Describe(const Undead& undead, const Snapshot& snapshot) {
   const Activity& activity = *undead.name.activity;
 
   const WorkerKind* kind = undead.name.kind;
-  stuck.call = CallOf(kind == &kHostWorker   ? CallNames(host::kStepNames)
-                      : kind == &kNvmlWorker ? CallNames(nvml::kCallNames)
-                                             : dcgm::kCallNames,
-                      activity);
+  stuck.call = kind == &kCudaWorker ? "a call of gpuvet stress"
+                                    : CallOf(kind == &kHostWorker   ? CallNames(host::kStepNames)
+                                             : kind == &kNvmlWorker ? CallNames(nvml::kCallNames)
+                                                                    : dcgm::kCallNames,
+                                             activity);
   if (activity.pci) {
     stuck.gpu = snapshot.GpuAt(*activity.pci);
   } else if (activity.slot) {

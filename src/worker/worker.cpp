@@ -17,7 +17,7 @@ namespace gpuvet {
 namespace {
 
 // The parent may have threads, so only async-signal-safe calls are allowed here.
-[[noreturn]] void BecomeWorker(int socket, const char* const* arguments) {
+[[noreturn]] void BecomeWorker(int socket, int output, const char* const* arguments) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // What the terminal sends to the whole group is the parent's to act on. Blocked, not ignored, so that
   // SIGTERM can be picked up between calls and never interrupts one.
@@ -30,7 +30,8 @@ namespace {
   // killed.
   int nothing = open("/dev/null", O_RDWR);
   if (nothing < 0) nothing = open("/", O_RDONLY);
-  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nothing, standard);
+  dup2(nothing, STDIN_FILENO);
+  for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) dup2(output >= 0 ? output : nothing, standard);
   dup2(socket, kWorkerSocket);
   fcntl(kWorkerSocket, F_SETFD, 0);
   execv("/proc/self/exe", const_cast<char* const*>(arguments));
@@ -39,7 +40,7 @@ namespace {
 
 }  // namespace
 
-Result<Worker> Worker::Start(const WorkerKind& kind) {
+Result<Worker> Worker::Start(const WorkerKind& kind, const Fd& output) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SystemError("cannot start a worker");
@@ -53,7 +54,7 @@ Result<Worker> Worker::Start(const WorkerKind& kind) {
                                                 run_folder.c_str()};
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot start a worker");
-  if (pid == 0) BecomeWorker(theirs.get(), arguments.data());
+  if (pid == 0) BecomeWorker(theirs.get(), output.get(), arguments.data());
   return Worker(pid, std::move(ours));
 }
 

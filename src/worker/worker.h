@@ -18,7 +18,8 @@ inline constexpr int kWorkerSocket = 3;
 class Worker {
  public:
   // Call it on the main thread only. The kernel kills the worker when the *thread* that started it ends.
-  static Result<Worker> Start(const WorkerKind& kind);
+  // What it prints goes to `output`, which must be no descriptor of the command's caller.
+  static Result<Worker> Start(const WorkerKind& kind, const Fd& output = {});
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   Channel& channel() { return channel_; }

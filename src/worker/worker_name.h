@@ -26,7 +26,9 @@ inline constexpr WorkerKind kHostWorker{"host", '+', false};
 inline constexpr WorkerKind kDcgmWorker{"dcgm", '%', true};
 // What a DCGM worker becomes once it is connected to an engine that is not its own.
 inline constexpr WorkerKind kDcgmClientWorker{"dcgm-ext", '&', true};
-inline constexpr std::array kWorkerKinds = {&kNvmlWorker, &kHostWorker, &kDcgmWorker, &kDcgmClientWorker};
+inline constexpr WorkerKind kCudaWorker{"cuda", '#', true};
+inline constexpr std::array kWorkerKinds = {&kNvmlWorker, &kHostWorker, &kDcgmWorker, &kDcgmClientWorker,
+                                            &kCudaWorker};
 
 inline constexpr std::string_view kHostEngineName = "nv-hostengine";
 

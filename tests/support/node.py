@@ -86,6 +86,15 @@ class Node:
     def install_dcgm(self, major=4):
         shutil.copy(BUILD / "sim-dcgm/libdcgm.so.4", self.libraries / f"libdcgm.so.{major}")
 
+    def install_cuda(self, count=None, model="H100"):
+        """Also makes the GPUs idle. Each has 2 MiB for CUDA, and runs its kernels' PTX on the CPU."""
+        if count is not None:
+            self.install(count, model)
+        for name in ("libcuda.so.1", "libcupti.so.13", "libnccl.so.2"):
+            shutil.copy(BUILD / "sim-cuda" / name, self.libraries)
+        self.sim.every_gpu(memory_used=0, utilization=0)
+        self.sim.driver(nccl_folder=self.folder)
+
     def counters(self, *rows):
         """Writes a counters file, and returns the arguments that name it. A bare name is a gauge."""
         text = "".join(f"{row}\n" if "," in row else f"{row}, gauge, Help.\n" for row in rows)

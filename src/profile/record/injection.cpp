@@ -106,11 +106,12 @@ Result<std::string> Injection::PlaceLibrary(bool is_preloaded) {
   return PathOf(library_);
 }
 
-Result<TextMap> Injection::Variables(bool with_timer) {
+Result<TextMap> Injection::Variables(bool with_timer, bool with_cuda) {
   const Result<std::string> library = PlaceLibrary(with_timer);
   if (!library) return library.error();
   TextMap variables = {{inject::kChannelVariable, Format("{} {}", key_, PathOf(memory_))},
                        {"NVTX_INJECTION64_PATH", EnvironmentOr("NVTX_INJECTION64_PATH", library->c_str())}};
+  if (with_cuda) variables[kCudaInjectionVariable] = EnvironmentOr(kCudaInjectionVariable, library->c_str());
   if (!with_timer) return variables;
   variables["LD_PRELOAD"] = Trim(Format("{} {}", EnvironmentOr("LD_PRELOAD", ""), *library));
   // ASan refuses to start behind a preloaded library.
@@ -119,9 +120,11 @@ Result<TextMap> Injection::Variables(bool with_timer) {
 }
 
 void Injection::Drain(const std::function<void(const inject::Event&)>& on_event,
-                      const std::function<void(const inject::TimerSample&)>& on_sample) {
+                      const std::function<void(const inject::TimerSample&)>& on_sample,
+                      const std::function<void(const inject::CudaBatch&)>& on_cuda) {
   DrainQueue(channel_->events, events_, on_event);
   DrainQueue(channel_->samples, samples_, on_sample);
+  DrainQueue(channel_->cuda, cuda_, on_cuda);
 }
 
 }  // namespace gpuvet::profile

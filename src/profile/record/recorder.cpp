@@ -84,13 +84,15 @@ std::optional<Status> Recorder::Finish(TextMap last_facts, Duration patience) {
                                                                  : std::nullopt;
 }
 
-void Recorder::Drain(JobTracker& tracker, RecordingWriter& writer) {
+void Recorder::Drain(JobTracker& tracker, CudaWriter& cuda, RecordingWriter& writer) {
   if (perf_) perf_->Drain([&](const JobEvent& event) { tracker.Handle(event); });
   if (!injection_) return;
   injection_->Drain([&](const inject::Event& event) { tracker.Handle(event); },
-                    [&](const inject::TimerSample& sample) { tracker.Handle(sample); });
-  const std::array dropped = {injection_->TakeDroppedSamples(), injection_->TakeDroppedEvents()};
-  if (dropped[0] + dropped[1] > 0) writer.Put(RecordKind::kLost, {dropped[0], dropped[1]});
+                    [&](const inject::TimerSample& sample) { tracker.Handle(sample); },
+                    [&](const inject::CudaBatch& batch) { cuda.Handle(batch); });
+  const std::array dropped = {injection_->TakeDroppedSamples(), injection_->TakeDroppedEvents(),
+                              injection_->TakeLostCudaRecords()};
+  if (dropped != decltype(dropped){}) writer.Put(RecordKind::kLost, dropped);
 }
 
 void Recorder::Note(const std::string& text) {
@@ -137,8 +139,9 @@ Status Recorder::Record() {
   const Time end = options_.duration ? start + *options_.duration : Time::max();
   Modules modules;
   RecordingWriter writer(std::move(file_));
-  JobTracker tracker(writer, modules, std::chrono::nanoseconds(start.time_since_epoch()).count(),
-                     perf_ != nullptr);
+  const int64_t start_ns = std::chrono::nanoseconds(start.time_since_epoch()).count();
+  JobTracker tracker(writer, modules, start_ns, perf_ != nullptr);
+  CudaWriter cuda(writer, tracker, start_ns);
   for (const auto& [key, value] : options_.facts) writer.PutFact(key, value);
   TakeNews(tracker, writer);
   writer.Flush();
@@ -152,7 +155,7 @@ Status Recorder::Record() {
     if (perf_) perf_->Wait(pause, wake_.get());
     if (!perf_) SleepFor(pause);
 
-    Drain(tracker, writer);
+    Drain(tracker, cuda, writer);
 
     tracker.LookAtWaits();
     if (Now() - weighed_at >= kFlushPeriod / 5) FollowLoad(tracker, Now() - std::exchange(weighed_at, Now()));
@@ -162,7 +165,7 @@ Status Recorder::Record() {
     tracker.Settle();
     writer.Flush();
   }
-  Drain(tracker, writer);
+  Drain(tracker, cuda, writer);
   TakeNews(tracker, writer);
   tracker.Settle();
   if (awaits_driver_ && Now() - began_ > kFlushPeriod) tracker.Note(std::string(kAwaitsDriver));
@@ -170,8 +173,7 @@ Status Recorder::Record() {
   if (Now() < start) tracker.Note("the job ended before --delay was over");
   for (const auto& [key, value] : ending_ ? last_facts_ : TextMap()) writer.PutFact(key, value);
   writer.PutFact(fact::kFinished, "yes");
-  // The job may go on, and should no longer pay for any of this.
-  if (injection_) injection_->SetTimerPeriod(0);
+  if (injection_) injection_->End();
   perf_.reset();
   gpu_points_.Close();
   return writer.Finish(Now() + kTimeForLastLines);

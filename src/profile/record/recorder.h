@@ -3,8 +3,8 @@
 #include <atomic>
 #include <future>
 
+#include "profile/record/cuda_writer.h"
 #include "profile/record/injection.h"
-#include "profile/record/job_tracker.h"
 
 namespace gpuvet::profile {
 
@@ -51,7 +51,7 @@ class Recorder {
 
  private:
   Status Record();
-  void Drain(JobTracker& tracker, RecordingWriter& writer);
+  void Drain(JobTracker& tracker, CudaWriter& cuda, RecordingWriter& writer);
   void TakeNews(JobTracker& tracker, RecordingWriter& writer);
   void FollowLoad(JobTracker& tracker, Duration elapsed);
 

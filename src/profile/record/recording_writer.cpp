@@ -37,7 +37,7 @@ RecordingWriter::RecordingWriter(Fd file)
 
 RecordingWriter::~RecordingWriter() { (void)Finish(Now()); }
 
-void RecordingWriter::Put(RecordKind kind, std::initializer_list<uint64_t> numbers) {
+void RecordingWriter::Put(RecordKind kind, std::span<const uint64_t> numbers) {
   const std::lock_guard lock(chunk_mutex_);
   protozero::pbf_writer(chunk_).add_packed_uint64(static_cast<uint32_t>(kind), numbers.begin(),
                                                   numbers.end());

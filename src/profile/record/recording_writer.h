@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <span>
 #include <thread>
 
 #include "base/fd.h"
@@ -19,7 +20,8 @@ class RecordingWriter {
   explicit RecordingWriter(Fd file);
   ~RecordingWriter();
 
-  void Put(RecordKind kind, std::initializer_list<uint64_t> numbers);
+  void Put(RecordKind kind, std::span<const uint64_t> numbers);
+  void Put(RecordKind kind, std::initializer_list<uint64_t> numbers) { Put(kind, std::span(numbers)); }
   void PutAt(RecordKind kind, int64_t time_us, std::initializer_list<uint64_t> numbers);
   void PutFact(std::string_view key, std::string_view value) {
     Put(RecordKind::kFact, {Intern(key), Intern(value)});

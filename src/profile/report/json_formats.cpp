@@ -4,6 +4,7 @@
 #include "model/json_codec.h"
 #include "profile/embedded.h"
 #include "profile/record_kinds.h"
+#include "profile/report/cuda_timeline.h"
 #include "profile/report/formats.h"
 #include "profile/report/timeline.h"
 
@@ -15,10 +16,13 @@ constexpr int kSchema = 1;
 constexpr size_t kBuckets = 1000;
 constexpr size_t kMostThreadsOnPage = 64;
 constexpr size_t kMostRangesOnPage = 20'000;
+constexpr size_t kMostCudaTracksOnPage = 64;
+constexpr size_t kMostCudaEventsOnPage = 100'000;
 constexpr size_t kMostRowsOnPage = 200;
 constexpr int64_t kSmallestPartOfFlame = 20'000;
 
 double Seconds(int64_t time_us) { return static_cast<double>(time_us) / 1e6; }
+double SecondsOfNs(auto time_ns) { return static_cast<double>(time_ns) / 1e9; }
 double Rounded(double value) { return std::round(value * 100) / 100; }
 template <class T>
 Json OrNull(const std::optional<T>& value) {
@@ -53,7 +57,8 @@ Json JsonOf(const Run& run) {
           {"samples", run.total.samples},
           {"lost_samples", run.lost_samples},
           {"cut_stacks", run.cut_stacks},
-          {"lost_nvtx_events", run.lost_events}};
+          {"lost_nvtx_events", run.lost_events},
+          {"lost_cuda_records", run.cuda.lost}};
 }
 
 Json ListOf(const auto& rows, size_t most, const auto& json_of) {
@@ -72,6 +77,48 @@ Json TotalsOf(const Summary& summary) {
           {"cut_stacks", summary.cut_stacks},
           {"notes", summary.notes},
           {"recordings", ListOf(summary.profile.runs, SIZE_MAX, [](const Run& run) { return JsonOf(run); })}};
+}
+
+Json JsonOf(const Summary::Cuda& cuda, size_t most) {
+  const auto text = [](const std::string& value) { return value.empty() ? Json() : Json(value); };
+  const auto totals = [&](const std::vector<Summary::Cuda::Row>& rows) {
+    return ListOf(rows, most, [&](const Summary::Cuda::Row& row) {
+      Json entry = {{"name", row.name},
+                    {"count", row.total.count},
+                    {"total_s", SecondsOfNs(row.total.total_ns)},
+                    {"median_s", SecondsOfNs(row.total.median_ns)},
+                    {"largest_s", SecondsOfNs(row.total.largest_ns)}};
+      if (&rows == &cuda.copies) entry["bytes"] = std::llround(std::min(row.total.bytes, 9e18));
+      return entry;
+    });
+  };
+  const auto gpu = [](const Summary::Cuda::GpuRow& row) {
+    return Json{{"path", row.run->path},
+                {"gpu", row.use->gpu},
+                {"busy_s", SecondsOfNs(row.use->busy_ns)},
+                {"first_s", SecondsOfNs(row.use->first_ns)},
+                {"last_s", SecondsOfNs(row.use->last_ns)},
+                {"busy_percent", Rounded(row.percent_of_run)},
+                {"busy_percent_first_to_last", Rounded(row.percent_of_work)},
+                {"nccl_percent", Rounded(row.nccl_percent)}};
+  };
+  const auto gap = [&](const Summary::Cuda::GapRow& row) {
+    return Json{{"path", row.run->path},
+                {"gpu", row.gap->gpu},
+                {"from_s", SecondsOfNs(row.gap->start_ns)},
+                {"length_s", SecondsOfNs(row.gap->length_ns)},
+                {"cpu", text(row.gap->cpu)},
+                {"call", text(row.gap->call)},
+                {"range", text(row.gap->range)}};
+  };
+  if (cuda.calls.empty() && cuda.gpus.empty()) return {};
+  return {{"first_kernel_s", cuda.first_kernel_ns ? Json(SecondsOfNs(*cuda.first_kernel_ns)) : Json()},
+          {"slow_start", text(cuda.slow_start)},
+          {"gpus", ListOf(cuda.gpus, most, gpu)},
+          {"kernels", totals(cuda.kernels)},
+          {"copies", totals(cuda.copies)},
+          {"calls", totals(cuda.calls)},
+          {"idle_gaps", ListOf(cuda.gaps, most, gap)}};
 }
 
 Json JsonOf(const Summary& summary, size_t most) {
@@ -115,12 +162,13 @@ Json JsonOf(const Summary& summary, size_t most) {
                 {"stack", ListOf(profile.PathTo(row.node), SIZE_MAX,
                                  [&](uint32_t node) { return profile.FunctionOf(node).Label(); })}};
   });
-  json["ranges"] = ListOf(summary.ranges, most, [](const auto& row) {
+  json["ranges"] = ListOf(summary.ranges, most, [&](const auto& row) {
     return Json{{"name", row.first},
                 {"count", row.second.count},
                 {"total_s", Seconds(row.second.total_us)},
                 {"longest_s", Seconds(row.second.longest_us)},
-                {"not_ended", row.second.unfinished}};
+                {"not_ended", row.second.unfinished},
+                {"gpu_s", summary.cuda.gpus.empty() ? Json() : Json(SecondsOfNs(row.second.gpu_ns))}};
   });
   json["marks"] = ListOf(summary.marks, most, [](const auto& row) {
     return Json{{"name", row.first}, {"count", row.second}};
@@ -133,6 +181,7 @@ Json JsonOf(const Summary& summary, size_t most) {
                 {"most_memory_mib", OrNull(row.most_memory_mib)},
                 {"mean_power_w", OrNull(row.mean_watts)}};
   });
+  json["cuda"] = JsonOf(summary.cuda, most);
   return json;
 }
 
@@ -160,6 +209,33 @@ Json RangeTrack(const Run& run, int64_t offset_us, size_t most) {
     return Json{placed.first->name, offset_us + placed.first->start_us, placed.first->length_us.value_or(0),
                 placed.second};
   });
+}
+
+// Kernels' names are long, so each stands once, among its track's `names`.
+void AddCudaTracks(const Run& run, const std::string& prefix, int64_t offset_us, int64_t bucket_us,
+                   size_t runs, Json& tracks) {
+  const CudaTrace& cuda = run.cuda;
+  const std::vector<size_t> shown = TracksToShow(cuda, kMostCudaTracksOnPage / runs);
+  if (shown.empty()) return;
+  auto sketches = Sketch(cuda, shown, kMostCudaEventsOnPage / runs / shown.size(), offset_us * 1000,
+                         bucket_us * 1000, kBuckets);
+  for (const size_t track : shown) {
+    const TrackSketch& sketch = sketches[track];
+    Json json = {{"name", prefix + NameOfTrack(run, cuda.tracks[track])}};
+    json["ranges"] = ListOf(InLanes(cuda, sketch.longest), SIZE_MAX, [&](const PlacedEvent& placed) {
+      const CudaEvent& event = cuda.events[placed.place];
+      return Json{size_t{event.name}, static_cast<double>(offset_us * 1000 + event.start_ns) / 1000,
+                  static_cast<double>(event.length_ns) / 1000, placed.lane};
+    });
+    std::map<std::string, std::string> names;
+    for (const size_t place : sketch.longest)
+      names.try_emplace(std::to_string(cuda.events[place].name), cuda.names[cuda.events[place].name].text);
+    json["names"] = names;
+    if (sketch.count > sketch.longest.size())
+      json["busy"] =
+          ListOf(sketch.busy_ns, SIZE_MAX, [&](int64_t busy_ns) { return busy_ns / bucket_us / 10; });
+    tracks.push_back(std::move(json));
+  }
 }
 
 Json TimelineOf(const Summary& summary) {
@@ -193,6 +269,7 @@ Json TimelineOf(const Summary& summary) {
           {{"name", prefix + (run.ranges.size() > most ? Format("NVTX (longest {})", most) : "NVTX")},
            {"ranges", RangeTrack(run, offset_us, most)}});
     }
+    AddCudaTracks(run, prefix, offset_us, bucket_us, runs, tracks);
     for (const auto& [index, readings] : run.gpus) {
       Json points = Json::array();
       for (size_t i = 0; i < readings.size(); i += readings.size() / kBuckets + 1)
@@ -211,7 +288,7 @@ class Trace {
 
   std::string Render() && {
     for (const Run& run : profile_.runs) AddRun(run);
-    return Format("{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[{}\n]}}\n", events_);
+    return std::move(events_.insert(0, R"({"displayTimeUnit":"ms","traceEvents":[)").append("\n]}\n"));
   }
 
  private:
@@ -248,9 +325,18 @@ class Trace {
       }
       AddRanges(ranges[i], pid, thread.name, offset_us);
     }
-    if (run.gpus.empty()) return;
+    if (run.gpus.empty() && run.cuda.events.empty()) return;
     const int64_t pid = ++last_id_;
     Name("process_name", pid, pid, prefix + "GPUs");
+    const auto place_track = [&](const CudaTrack& track) {
+      const auto own = track.gpu.empty() ? pids.find(run.cuda.processes[track.process].pid) : pids.end();
+      const std::pair ids(own != pids.end() ? own->second : pid, ++last_id_);
+      Name("thread_name", ids.first, ids.second, NameOfTrack(run, track));
+      return ids;
+    };
+    AppendTraceEvents(
+        run, offset_us, last_id_, place_track, [](const std::string& text) { return Compact(text); },
+        events_);
     for (const auto& [index, readings] : run.gpus) {
       for (const GpuReading& reading : readings) {
         for (const auto& [name, value] :

@@ -56,6 +56,24 @@ std::vector<uint32_t> Profile::PathTo(uint32_t node) const {
   return path;
 }
 
+uint32_t Profile::OwnNodeOf(uint32_t node) const {
+  while (node != 0 && IsSystem(FunctionOf(node))) node = nodes[node].parent;
+  uint32_t python = node;
+  while (python != 0 && !FunctionOf(python).is_python) python = nodes[python].parent;
+  return python != 0 ? python : node;
+}
+
+std::string Profile::PlaceOf(uint32_t node) const {
+  const uint32_t own = OwnNodeOf(node);
+  if (own == 0) return FunctionOf(node).name;
+  uint32_t call = node;
+  for (uint32_t outer = node; IsSystem(FunctionOf(outer)); outer = nodes[outer].parent) call = outer;
+  const Frame& frame = frames[nodes[own].frame];
+  const std::string line =
+      frame.line == 0 ? "" : Format(" ({}:{})", frame.file.substr(frame.file.rfind('/') + 1), frame.line);
+  return (call == own ? "" : FunctionOf(call).name + " in ") + FunctionOf(own).name + line;
+}
+
 std::vector<Cost> Profile::Costs() const {
   std::vector<Cost> costs(nodes.size());
   for (const Run& run : runs) {

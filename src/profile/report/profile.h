@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
+#include "profile/report/cuda_trace.h"
 
 // Recordings as they are read. All times are microseconds.
 namespace gpuvet::profile {
@@ -84,6 +85,7 @@ struct RangeTotal {
   int64_t total_us = 0;
   int64_t longest_us = 0;
   int64_t unfinished = 0;
+  double gpu_ns = 0;  // of the kernels and copies that were launched inside them
 };
 
 struct GpuReading {
@@ -109,6 +111,7 @@ struct Run {
   std::map<std::string, int64_t> mark_counts;
   std::vector<Range> ranges;  // only with a timeline
   std::map<int64_t, std::vector<GpuReading>> gpus;
+  CudaTrace cuda;
   bool has_timeline = false;
 
   [[nodiscard]] std::optional<int64_t> Number(const char* fact) const {
@@ -130,6 +133,10 @@ class Profile {
   }
   // Its nodes, outermost first.
   [[nodiscard]] std::vector<uint32_t> PathTo(uint32_t node) const;
+  // The nearest in a stack that is the job's own, and Python's if there is one; 0 if there is none.
+  [[nodiscard]] uint32_t OwnNodeOf(uint32_t node) const;
+  // "read in load_batch (data.py:12)": the call into the system, and that function.
+  [[nodiscard]] std::string PlaceOf(uint32_t node) const;
   // Of all threads, by node.
   [[nodiscard]] std::vector<Cost> Costs() const;
 

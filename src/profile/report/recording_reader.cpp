@@ -8,7 +8,8 @@
 #include "base/byte_stream.h"
 #include "base/files.h"
 #include "base/format.h"
-#include "profile/record_kinds.h"
+#include "profile/report/cuda_analysis.h"
+#include "profile/report/cuda_records.h"
 
 namespace gpuvet::profile {
 namespace {
@@ -19,13 +20,15 @@ constexpr size_t kLongestString = 8192;
 constexpr size_t kMostBytesHeld = 4096 * kMiB;
 constexpr size_t kBytesPerEntry = 64;
 constexpr int64_t kRoundingUs = 2;
+// Until CUDA starts, it is not known whether they will be needed to explain a slow start.
+constexpr size_t kMostSpansBeforeCuda = 500'000;
 
 using Numbers = std::array<uint64_t, 6>;
 
 // The records of one file, by that file's own numbers.
 class Records {
  public:
-  explicit Records(Run& run) : run_(run) {}
+  explicit Records(Run& run) : run_(run), cuda_(strings_, run.cuda) {}
 
   // False if it makes no sense.
   bool TakeChunk(std::string_view chunk);
@@ -55,6 +58,8 @@ class Records {
   std::vector<uint16_t> depths_ = {0};
   std::vector<Span> last_waits_;  // by thread
   std::map<std::pair<uint64_t, uint64_t>, Range> open_ranges_;
+  CudaRecords cuda_;
+  size_t early_spans_ = 0;
   uint64_t last_named_ = 0;
   int64_t time_us_ = 0;
   size_t bytes_held_ = 0;
@@ -67,6 +72,9 @@ bool Records::TakeChunk(std::string_view chunk) try {
     const auto kind = static_cast<RecordKind>(records.tag());
     if (kind > kLastKind) {
       records.skip();
+    } else if (kind == RecordKind::kCudaWork) {
+      const protozero::data_view packed = records.get_view();
+      if (!cuda_.TakeWork({packed.data(), packed.size()})) return false;
     } else if (kind == RecordKind::kString) {
       bytes_held_ +=
           kBytesPerEntry + strings_.emplace_back(records.get_string().substr(0, kLongestString)).size();
@@ -135,7 +143,14 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
     case RecordKind::kLost:
       run_.lost_samples += bounded(first);
       run_.lost_events += bounded(second);
+      run_.cuda.lost += bounded(third);
       return true;
+    case RecordKind::kCudaProcess:
+    case RecordKind::kCudaTrack:
+    case RecordKind::kCudaEnd:
+      if (!cuda_.Take(kind, numbers)) return false;
+      bytes_held_ += sizeof(CudaTrack);
+      break;
     default: return TakeTimed(kind, numbers);
   }
   bytes_held_ += kBytesPerEntry;
@@ -200,7 +215,10 @@ void Records::AddSpan(size_t thread_number, const Span& span) {
   }
   const auto [entry, is_new] = thread.costs.try_emplace(span.node);
   for (Cost* sum : {&entry->second, &thread.total, &run_.total}) sum->Add(cost);
-  if (run_.has_timeline) thread.spans.push_back(span);
+  if (run_.has_timeline || cuda_.is_reading() ||
+      (run_.cuda.processes.empty() && ++early_spans_ <= kMostSpansBeforeCuda))
+    thread.spans.push_back(span);
+  cuda_.Hold(sizeof span);
   bytes_held_ += (is_new ? kBytesPerEntry : 0) + (run_.has_timeline ? sizeof span : 0);
 }
 
@@ -212,10 +230,17 @@ void Records::AddRange(Range range, bool is_finished) {
   } else {
     ++run_.mark_counts[range.name];
   }
-  if (run_.has_timeline) bytes_held_ += sizeof range + run_.ranges.emplace_back(std::move(range)).name.size();
+  const size_t size = sizeof range + range.name.size();
+  bytes_held_ += run_.has_timeline ? size : 0;
+  cuda_.Hold(size);
+  // One that was open while CUDA was read may hold its launches.
+  if (run_.has_timeline ||
+      (!run_.cuda.processes.empty() && range.start_us * 1000 <= run_.cuda.read_until_ns.value_or(INT64_MAX)))
+    run_.ranges.push_back(std::move(range));
 }
 
 void Records::MoveInto(Profile& profile) {
+  run_.wall_us = std::max(run_.wall_us, std::min(cuda_.end_ns() / 1000, kLongestRunUs));
   // After a loss, one that is open may only have lost its end.
   if (run_.lost_events > 0) open_ranges_.clear();
   std::map<int64_t, int64_t> process_ends_us;
@@ -255,6 +280,12 @@ void Records::MoveInto(Profile& profile) {
     for (Span& span : thread.spans) span.node = node_ids[span.node];
     std::ranges::stable_sort(thread.spans, {}, &Span::end_us);
   }
+  AnalyseCuda(profile, run_);
+  if (run_.has_timeline) return;
+  for (Thread& thread : run_.threads) thread.spans = std::vector<Span>();
+  run_.ranges = std::vector<Range>();
+  run_.cuda.events.clear();
+  run_.cuda.copied_bytes.clear();
 }
 
 Status ReadHeader(ByteStream& stream) {

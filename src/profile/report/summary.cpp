@@ -1,11 +1,13 @@
 #include "profile/report/summary.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/encoding.h"
 #include "base/format.h"
 #include "profile/record_kinds.h"
+#include "profile/report/cuda_analysis.h"
 
 namespace gpuvet::profile {
 namespace {
@@ -45,22 +47,6 @@ std::vector<Summary::FunctionRow> FunctionRows(const Profile& profile, const Cal
   return rows;
 }
 
-// "read in load_batch (data.py:12)": the call into the system, and the nearest function of the job's own.
-std::string PlaceOf(const Profile& profile, uint32_t node) {
-  uint32_t call = node;
-  uint32_t own = node;
-  for (; own != 0 && IsSystem(profile.FunctionOf(own)); own = profile.nodes[own].parent) call = own;
-  if (own == 0) return profile.FunctionOf(node).name;
-  for (uint32_t outer = own; outer != 0 && !profile.FunctionOf(own).is_python;
-       outer = profile.nodes[outer].parent) {
-    if (profile.FunctionOf(outer).is_python) own = outer;
-  }
-  const Frame& frame = profile.frames[profile.nodes[own].frame];
-  const std::string line =
-      frame.line == 0 ? "" : Format(" ({}:{})", frame.file.substr(frame.file.rfind('/') + 1), frame.line);
-  return (call == own ? "" : profile.FunctionOf(call).name + " in ") + profile.FunctionOf(own).name + line;
-}
-
 std::vector<Summary::WaitRow> WaitRows(const Profile& profile) {
   std::map<std::tuple<std::string, std::string, bool>, Summary::WaitRow> by_place;
   std::unordered_map<uint32_t, std::string> places;
@@ -68,9 +54,9 @@ std::vector<Summary::WaitRow> WaitRows(const Profile& profile) {
     for (const Thread& thread : run.threads) {
       std::set<std::string_view> counted;
       for (const auto& [node, cost] : thread.costs) {
-        if (cost.wait_us == 0) continue;
+        if (cost.wait_us == 0 || thread.name == inject::kTracerThreadName) continue;
         const auto [place, is_new] = places.try_emplace(node);
-        if (is_new) place->second = PlaceOf(profile, node);
+        if (is_new) place->second = profile.PlaceOf(node);
         Summary::WaitRow& row =
             by_place
                 .try_emplace({thread.name, place->second, thread.is_main()},
@@ -140,7 +126,7 @@ std::string WhatIsUnsampled(const Run& run) {
                 100 * missing_us / run.CpuUs(), why);
 }
 
-std::vector<std::string> NotesOf(const Run& run) {
+std::vector<std::string> NotesOf(const Profile& profile, const Run& run) {
   std::vector<std::string> notes;
   if (!run.cut_short.empty()) notes.push_back("the recording was cut short: " + run.cut_short);
   if (run.total.samples == 0) {
@@ -153,6 +139,7 @@ std::vector<std::string> NotesOf(const Run& run) {
   if (run.lost_events > 0)
     notes.push_back(Format("{} came faster than they could be stored, and are missing",
                            Count(run.lost_events, "NVTX event")));
+  std::ranges::move(CudaNotesOf(profile, run), std::back_inserter(notes));
   notes.insert(notes.end(), run.notes.begin(), run.notes.end());
   return notes;
 }
@@ -162,7 +149,7 @@ std::vector<std::string> MergedNotes(const Profile& profile) {
   std::vector<std::string> notes;
   std::map<std::string, std::vector<std::string>> owners;
   for (const Run& run : profile.runs) {
-    for (const std::string& note : NotesOf(run)) {
+    for (const std::string& note : NotesOf(profile, run)) {
       if (owners[note].empty()) notes.push_back(note);
       owners[note].push_back(run.Label());
     }
@@ -176,6 +163,41 @@ std::vector<std::string> MergedNotes(const Profile& profile) {
   return notes;
 }
 
+Summary::Cuda CudaOf(const Profile& profile) {
+  Summary::Cuda cuda;
+  std::map<CudaName, std::vector<const CudaTotal*>> by_name;
+  for (const Run& run : profile.runs) {
+    const std::string label = profile.runs.size() > 1 ? run.Label() : "";
+    const int64_t wall_ns = run.cuda.read_until_ns.value_or(run.wall_us * 1000);
+    for (const auto& [name, total] : run.cuda.totals) by_name[name].push_back(&total);
+    for (const GpuUse& use : run.cuda.gpus) {
+      const auto percent = [](auto part, auto whole) {
+        return 100 * static_cast<double>(part) / std::max(static_cast<double>(whole), 1.0);
+      };
+      cuda.gpus.push_back({&run, label, &use, percent(use.busy_ns, wall_ns),
+                           percent(use.busy_ns, use.last_ns - use.first_ns),
+                           percent(use.nccl_ns, use.kernels_ns)});
+    }
+    for (const IdleGap& gap : run.cuda.gaps) cuda.gaps.push_back({&run, label, &gap});
+    // The last to start keeps the others waiting.
+    if (run.cuda.first_kernel_ns <= cuda.first_kernel_ns) continue;
+    cuda.first_kernel_ns = run.cuda.first_kernel_ns;
+    cuda.slow_start =
+        (label.empty() || run.cuda.slow_start.empty() ? "" : label + ": ") + run.cuda.slow_start;
+  }
+  for (const auto& [name, totals] : by_name)
+    (name.kind == CudaKind::kKernel ? cuda.kernels
+     : name.kind == CudaKind::kCopy ? cuda.copies
+                                    : cuda.calls)
+        .push_back({name.text, Merged(totals)});
+  for (auto* rows : {&cuda.kernels, &cuda.copies, &cuda.calls})
+    std::ranges::stable_sort(*rows, {}, [](const Summary::Cuda::Row& row) { return -row.total.total_ns; });
+  std::ranges::stable_sort(cuda.gpus, {}, &Summary::Cuda::GpuRow::percent_of_run);
+  std::ranges::stable_sort(cuda.gaps, {},
+                           [](const Summary::Cuda::GapRow& row) { return -row.gap->length_ns; });
+  return cuda;
+}
+
 }  // namespace
 
 Summary::Summary(const Profile& source)
@@ -184,7 +206,8 @@ Summary::Summary(const Profile& source)
       notes(MergedNotes(source)),
       functions(FunctionRows(source, tree)),
       waits(WaitRows(source)),
-      odd_runs(FindOddRuns(source)) {
+      odd_runs(FindOddRuns(source)),
+      cuda(CudaOf(source)) {
   std::map<std::string, RangeTotal> all_ranges;
   std::set<std::pair<std::string, int64_t>> seen_gpus;
   for (const Run& run : profile.runs) {
@@ -197,7 +220,7 @@ Summary::Summary(const Profile& source)
     for (const auto& [name, own] : run.range_totals) {
       RangeTotal& sum = all_ranges[name];
       sum = {sum.count + own.count, sum.total_us + own.total_us, std::max(sum.longest_us, own.longest_us),
-             sum.unfinished + own.unfinished};
+             sum.unfinished + own.unfinished, sum.gpu_ns + own.gpu_ns};
     }
     for (const auto& [name, count] : run.mark_counts) marks[name] += count;
     for (const auto& [index, readings] : run.gpus) {
@@ -219,6 +242,8 @@ std::string Summary::Headline() const {
       Shorten(Printable(ValueIn(profile.runs.at(0).facts, fact::kCommand)), kLongestCommand);
   const std::string runs =
       profile.runs.size() > 1 ? Format(" ({} merged)", Count(std::ssize(profile.runs), "recording")) : "";
+  if (wall_us == 0 && cpu_us == 0 && !profile.runs[0].cut_short.empty())
+    return Format("{}{}: its times are not known", command.empty() ? profile.runs[0].path : command, runs);
   return Format("{}{}: {} wall, {} CPU, {} ({} lost, {} cut)",
                 command.empty() ? profile.runs[0].path : command, runs, FormatTime(wall_us),
                 FormatTime(cpu_us), Count(total.samples, "sample"), lost_samples, Count(cut_stacks, "stack"));
@@ -229,6 +254,11 @@ std::string FormatTime(int64_t time_us) {
   if (std::abs(time_ms) < 1) return time_us == 0 ? "0" : Format("{:.3f} ms", time_ms);
   if (std::abs(time_ms) < 999.5) return Format("{:.{}f} ms", time_ms, std::abs(time_ms) < 99.95 ? 1 : 0);
   return Format("{:.{}f} s", time_ms / 1000, std::abs(time_ms) < 100'000 ? 2 : 0);
+}
+
+std::string FormatShortTime(double time_ns) {
+  return time_ns >= 999'500 ? FormatTime(std::llround(time_ns / 1000))
+                            : Format("{:.{}f} us", time_ns / 1000, time_ns < 99'950 ? 1 : 0);
 }
 
 std::string Describe(const OddRun& odd) {

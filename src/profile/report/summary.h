@@ -36,6 +36,34 @@ struct Summary {
     std::optional<int64_t> first_busy_at_us;
   };
 
+  struct Cuda {
+    struct Row {
+      std::string name;
+      CudaTotal total;
+    };
+    // The label is its run's, if there are several.
+    struct GpuRow {
+      const Run* run = nullptr;
+      std::string label;
+      const GpuUse* use = nullptr;
+      double percent_of_run = 0;
+      double percent_of_work = 0;  // from its first work to its last
+      double nccl_percent = 0;     // of its kernels' time
+    };
+    struct GapRow {
+      const Run* run = nullptr;
+      std::string label;
+      const IdleGap* gap = nullptr;
+    };
+    std::vector<Row> kernels;
+    std::vector<Row> calls;
+    std::vector<Row> copies;
+    std::vector<GpuRow> gpus;
+    std::vector<GapRow> gaps;
+    std::optional<int64_t> first_kernel_ns;
+    std::string slow_start;
+  };
+
   explicit Summary(const Profile& source);
 
   const Profile& profile;
@@ -53,13 +81,15 @@ struct Summary {
   std::map<std::string, int64_t> marks;
   std::vector<GpuRow> gpus;
   std::vector<OddRun> odd_runs;
+  Cuda cuda;
 
   [[nodiscard]] double Percent(int64_t time_us) const;
   // The command, the times and the samples.
   [[nodiscard]] std::string Headline() const;
 };
 
-std::string FormatTime(int64_t time_us);  // "12.3 ms", "1.25 s"
+std::string FormatTime(int64_t time_us);      // "12.3 ms", "1.25 s"
+std::string FormatShortTime(double time_ns);  // "4.2 us" too
 std::string Describe(const OddRun& odd);
 
 }  // namespace gpuvet::profile

@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/format.h"
+#include "model/stress_result.h"
 #include "profile/record_kinds.h"
 #include "profile/report/formats.h"
 
@@ -32,6 +33,8 @@ class Report {
       text_ += terminal_.Paragraph(0, "note: " + note, Ink::kYellow);
     for (size_t i = 0; i < std::min(summary_.odd_runs.size(), shape_.rows); ++i)
       text_ += terminal_.Paragraph(0, Describe(summary_.odd_runs[i]), Ink::kRed);
+    if (!summary_.cuda.slow_start.empty())
+      text_ += terminal_.Paragraph(0, "slow start: " + summary_.cuda.slow_start, Ink::kRed);
     AddFunctions();
     if (!shape_.is_short) {
       AddTree();
@@ -39,6 +42,7 @@ class Report {
     }
     AddWaits();
     AddRanges();
+    AddCuda();
     AddGpus();
     return std::move(text_);
   }
@@ -136,20 +140,75 @@ class Report {
   }
 
   void AddRanges() {
-    AddTable("NVTX ranges", {">TIME", ">COUNT", ">MEAN", ">LONGEST", "NAME"}, summary_.ranges,
-             [](const auto& row) {
-               const RangeTotal& total = row.second;
-               return std::vector<Table::Cell>{
-                   {FormatTime(total.total_us)},
-                   {std::to_string(total.count)},
-                   {FormatTime(total.total_us / total.count)},
-                   {FormatTime(total.longest_us)},
-                   {row.first + (total.unfinished > 0 ? Format(" ({} not ended)", total.unfinished) : "")}};
-             });
+    const bool has_gpu = !summary_.cuda.gpus.empty();
+    std::vector<std::string_view> headings = {">TIME", ">COUNT", ">MEAN", ">LONGEST", "NAME"};
+    if (has_gpu) headings.insert(headings.end() - 1, ">GPU TIME");
+    AddTable("NVTX ranges", headings, summary_.ranges, [&](const auto& row) {
+      const RangeTotal& total = row.second;
+      std::vector<Table::Cell> cells = {{FormatTime(total.total_us)},
+                                        {std::to_string(total.count)},
+                                        {FormatTime(total.total_us / total.count)},
+                                        {FormatTime(total.longest_us)}};
+      if (has_gpu) cells.emplace_back(total.gpu_ns > 0 ? FormatShortTime(total.gpu_ns) : "0");
+      cells.emplace_back(row.first +
+                         (total.unfinished > 0 ? Format(" ({} not ended)", total.unfinished) : ""));
+      return cells;
+    });
     if (shape_.is_short) return;
     AddTable("NVTX marks", {">COUNT", "NAME"}, std::vector(summary_.marks.begin(), summary_.marks.end()),
              [](const auto& row) {
                return std::vector<Table::Cell>{{std::to_string(row.second)}, {row.first}};
+             });
+  }
+
+  void AddCudaTotals(std::string_view title, const std::vector<Summary::Cuda::Row>& rows, bool with_bytes) {
+    std::vector<std::string_view> headings = {">TOTAL", ">COUNT", ">MEDIAN", ">LARGEST", "NAME"};
+    if (with_bytes) headings.insert(headings.end() - 1, {">BYTES", ">RATE"});
+    AddTable(title, headings, rows, [&](const Summary::Cuda::Row& row) {
+      const CudaTotal& total = row.total;
+      std::vector<Table::Cell> cells = {{FormatShortTime(total.total_ns)},
+                                        {std::to_string(total.count)},
+                                        {FormatShortTime(total.median_ns)},
+                                        {FormatShortTime(static_cast<double>(total.largest_ns))}};
+      if (with_bytes) {
+        cells.emplace_back(FormatAmount(total.bytes, "B"));
+        cells.emplace_back(total.total_ns > 0 ? FormatAmount(1e9 * total.bytes / total.total_ns, "B/s")
+                                              : "n/a");
+      }
+      std::string_view name = row.name;
+      Consume(name, "void ");
+      cells.emplace_back(Short(name));
+      return cells;
+    });
+  }
+
+  void AddCuda() {
+    using Cuda = Summary::Cuda;
+    const Cuda& cuda = summary_.cuda;
+    const auto name = [](const std::string& gpu, const std::string& label) {
+      return label.empty() ? gpu : Format("{} ({})", gpu, label);
+    };
+    AddTable("CUDA's use of the GPUs", {">BUSY", ">OF THE RUN", ">FIRST TO LAST", ">NCCL", "GPU"}, cuda.gpus,
+             [&](const Cuda::GpuRow& row) {
+               return std::vector<Table::Cell>{{FormatShortTime(static_cast<double>(row.use->busy_ns))},
+                                               {Format("{:.1f}%", row.percent_of_run)},
+                                               {Format("{:.1f}%", row.percent_of_work)},
+                                               {Format("{:.1f}%", row.nccl_percent)},
+                                               {name(row.use->gpu, row.label)}};
+             });
+    AddCudaTotals("Kernels", cuda.kernels, false);
+    AddCudaTotals("Copies", cuda.copies, true);
+    AddCudaTotals("CUDA calls", cuda.calls, false);
+    AddTable("Longest idle gaps", {">LENGTH", ">FROM", "GPU", "THE THREAD THAT LAUNCHED NEXT"}, cuda.gaps,
+             [&](const Cuda::GapRow& row) {
+               const IdleGap& gap = *row.gap;
+               const std::string doing = (gap.range.empty() ? "" : Format("[{}] ", gap.range)) +
+                                         (gap.call.empty() ? "" : gap.call + "; ") +
+                                         (gap.cpu.empty() ? "not sampled" : gap.cpu);
+               return std::vector<Table::Cell>{{FormatTime(gap.length_ns / 1000)},
+                                               {FormatTime(gap.start_ns / 1000)},
+                                               {name(gap.gpu, row.label)},
+                                               {Shorten(Printable(doing), 2 * kLongestName)}};
              });
   }
 

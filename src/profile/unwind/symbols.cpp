@@ -43,6 +43,8 @@ std::vector<std::string> PlacesOfDebugFile(Elf* elf, const std::string& own_path
   return places;
 }
 
+}  // namespace
+
 std::string Demangled(std::string_view symbol) {
   // The parts that a compiler splits off, such as "f.cold", belong to their function, as do its versions.
   const std::string name(
@@ -56,8 +58,6 @@ std::string Demangled(std::string_view symbol) {
       abi::__cxa_demangle(plain.c_str(), nullptr, nullptr, nullptr), free);
   return std::string(text != nullptr ? text.get() : plain).substr(0, kLongestName);
 }
-
-}  // namespace
 
 bool MayHaveLines(const ElfImage& image, const std::string& path, const std::string& root) {
   return image.elf() != nullptr && (image.HasSection(".debug_line") || image.HasSection(".zdebug_line") ||

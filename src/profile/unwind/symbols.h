@@ -6,6 +6,8 @@ struct Dwarf;
 
 namespace gpuvet::profile {
 
+std::string Demangled(std::string_view symbol);
+
 struct SourceLine {
   std::string file;
   int64_t line = 0;

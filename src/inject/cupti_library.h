@@ -1,0 +1,22 @@
+#pragma once
+
+#include "inject/cupti_abi.h"
+
+namespace gpuvet::cupti {
+
+using Text = std::array<char, 512>;
+
+struct Cupti {
+#define GPUVET_CUPTI_MEMBER(name, ...) int (*name)(__VA_ARGS__) = nullptr;
+  GPUVET_CUPTI_FUNCTIONS(GPUVET_CUPTI_MEMBER)
+#undef GPUVET_CUPTI_MEMBER
+  int (*bus_id_of_device)(char* text, int size, int device) = nullptr;  // the driver's; it may be missing
+  int driver_version = 0;
+  Text path{};
+};
+
+// The one that was asked for, or the job's own, or one that lies beside its runtime, on the loader's path or
+// in a toolkit. Otherwise it says why not.
+bool LoadCupti(Cupti& cupti, Text& problem);
+
+}  // namespace gpuvet::cupti

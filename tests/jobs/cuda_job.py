@@ -1,0 +1,175 @@
+"""A job on the simulated libcuda. It dictates its records to the simulated CUPTI, if something has loaded that.
+
+Its arguments are the names of the functions below, with numbers after colons, to run in turn.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_size_t, c_uint, c_uint64, c_void_p
+
+US, MS = 1000, 1000000
+GEMM, ALL_REDUCE = b"_Z4gemmILi128EEvPfS0_", b"ncclDevKernel_AllReduce_Sum_f32_RING_LL"
+TO_DEVICE, TO_HOST, TO_PEER, MEMSET, PAGEABLE, PINNED = 1, 2, 10, 0, 1, 2
+CALLS = {"cudaLaunchKernel_v7000": 211, "cudaMemcpyAsync_v3020": 41, "cudaMalloc_v3020": 20, "cuModuleLoadData": 19,
+         "cudaGetDevice_v3020": 17}
+cupti = None
+
+
+def start():
+    global cupti
+    assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    try:
+        cupti = ctypes.CDLL("libcupti.so.13", os.RTLD_NOLOAD)
+    except OSError:
+        pass
+
+
+def tell(function, *arguments):
+    return cupti and getattr(cupti, function)(*(c_uint64(one) if isinstance(one, int) else one for one in arguments))
+
+
+def call(name, begin, length):
+    return tell("simCall", CALLS[name], name.encode(), begin, begin + length)
+
+
+def launch(name, begin, length, stream=7, device=0):
+    correlation = call("cudaLaunchKernel_v7000", time.time_ns(), 4 * US)
+    tell("simKernel", name, correlation, device, stream, begin, begin + length if length else 0)
+    time.sleep(0.0002)
+
+
+def copy(kind, source, size, begin, length):
+    correlation = call("cudaMemcpyAsync_v3020", time.time_ns(), 9 * US)
+    tell("simCopy", kind, source, size, correlation, 0, 8, begin, begin + length)
+    time.sleep(0.0002)
+
+
+def nvtx():
+    """Its push and pop, as its header would get them."""
+    slots = (c_void_p * 16)()
+    table = (c_void_p * 16)(*(ctypes.addressof(slots) + 8 * i for i in range(16)))
+
+    @CFUNCTYPE(c_int, c_int, POINTER(c_void_p), POINTER(c_uint))
+    def get_table(module, found, count):
+        found[0], count[0] = ctypes.addressof(table), 15
+        return module == 1
+
+    exports = (c_size_t * 2)(16, ctypes.cast(get_table, c_void_p).value)
+    library = ctypes.CDLL(os.environ["NVTX_INJECTION64_PATH"])
+    library.InitializeInjectionNvtx2(CFUNCTYPE(c_void_p, c_uint)(lambda _: ctypes.addressof(exports)))
+    return CFUNCTYPE(c_int, c_char_p)(slots[9]), CFUNCTYPE(c_int)(slots[11])
+
+
+def load_batch(seconds):
+    time.sleep(seconds)
+
+
+def schedule():
+    """GPU 0 works for 36 ms, is idle for 400 ms while the job loads a batch, and works for 4 ms more."""
+    push, pop = nvtx()
+    zero = time.time_ns()
+    push(b"step")
+    push(b"forward")
+    for begin, length in ((0, 10 * MS), (10 * MS, 50 * US + 1), (10 * MS + 50 * US + 1, 20 * MS - 50 * US - 1)):
+        launch(GEMM, zero + begin, length)
+    pop()
+    launch(ALL_REDUCE, zero + 25 * MS, 10 * MS, stream=9)
+    pop()
+    copy(TO_DEVICE, PAGEABLE, 3000000, zero + 5 * MS, 1 * MS)
+    copy(TO_DEVICE, PAGEABLE, 5000000, zero + 7 * MS, 3 * MS)
+    copy(TO_HOST, PINNED, 4, zero + 11 * MS, 1500)
+    copy(TO_PEER, PINNED, 1 << 33, zero + 12 * MS, 2 * MS)
+    copy(MEMSET, 0, 4096, zero + 35 * MS, 1 * MS)
+    call("cudaGetDevice_v3020", zero, 1 * US)
+    launch(b"plain", zero + 1 * MS, 2 * MS, device=1)
+    push(b"data")
+    load_batch(0.44)
+    pop()
+    launch(GEMM, zero + 436 * MS, 4 * MS)
+    time.sleep(0.01)
+
+
+def import_slowly():
+    time.sleep(0.5)
+
+
+def compile_ptx():
+    begin = time.time_ns()
+    time.sleep(0.8)
+    tell("simCompile", begin + 1 * MS, begin + 791 * MS)
+    call("cuModuleLoadData", begin, 800 * MS)
+
+
+def kernels(count, microseconds=50):
+    for _ in range(count):
+        launch(GEMM, time.time_ns(), microseconds * US)
+        tell("simSynchronized")
+
+
+def unfinished():
+    launch(b"endless", time.time_ns(), 0)
+
+
+def flood(launches, per_second):
+    cupti.simFlood(c_uint64(launches), c_double(per_second))
+
+
+def take_over():
+    """As torch.profiler does, whose subscription fails."""
+    buffer = ctypes.create_string_buffer(1 << 20)
+
+    @CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), c_void_p)
+    def lend(memory, size, _):
+        memory[0], size[0] = ctypes.addressof(buffer), len(buffer)
+
+    take_over.kept = buffer, lend
+    cupti.cuptiActivityRegisterCallbacks(lend, ctypes.CDLL(None).getpid)
+
+
+def own_cupti():
+    ctypes.CDLL(os.environ["OWN_CUPTI"])
+
+
+def reset():
+    tell("simReset")
+
+
+def sleep(milliseconds):
+    time.sleep(milliseconds / 1000)
+
+
+def child(gpu):
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": str(gpu)}
+    subprocess.run([sys.executable, __file__, "start", "kernels:2"], env=environment, check=True)
+
+
+def fork():
+    if os.fork() == 0:
+        sys.exit()
+    os.wait()
+
+
+def await_line():
+    print("ready", flush=True)
+    sys.stdin.readline()
+
+
+def peak_memory():
+    print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+
+
+def quit_at_once():
+    os._exit(0)
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+for word in sys.argv[1:]:
+    name, *numbers = word.split(":")
+    globals()[name](*map(int, numbers))
