@@ -3,7 +3,7 @@ BUILD := build
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuvet
 # Debian's own Python is the one that has Debian's pytest.
 PYTHON = $(shell /usr/bin/python3 -c 'import pytest' 2>/dev/null && echo /usr/bin/python3 || echo python3)
-CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
 export GPUVET_CACHE := $(CACHE)
 export PYTHONDONTWRITEBYTECODE := 1

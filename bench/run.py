@@ -6,6 +6,7 @@ Names on the command line, such as serve_cost, choose the measurements.
 import sys
 
 import cluster
+import cuda_tracing
 import diagnosis
 import monitoring
 import prediction
@@ -16,7 +17,7 @@ from support.node import Node
 def main() -> int:
     missed = False
     for measure in (*monitoring.MEASURES, *diagnosis.MEASURES, *prediction.MEASURES, *cluster.MEASURES,
-                    *profiler.MEASURES):
+                    *profiler.MEASURES, *cuda_tracing.MEASURES):
         if sys.argv[1:] and measure.__name__ not in sys.argv[1:]:
             continue
         node = Node()
@@ -24,8 +25,8 @@ def main() -> int:
             for figure in measure(node):
                 miss = figure.most is not None and figure.measured > figure.most
                 missed |= miss
-                verdict = "MISS" if miss else "ok" if figure.most else ""
-                target = f" (at most {figure.most:.3g})" if figure.most else ""
+                verdict = "MISS" if miss else "" if figure.most is None else "ok"
+                target = "" if figure.most is None else f" (at most {figure.most:.3g})"
                 print(f"{verdict:6}{figure.what}: {figure.measured:.3g} {figure.unit}{target}", flush=True)
         finally:
             node.close()

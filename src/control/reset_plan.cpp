@@ -31,11 +31,7 @@ std::optional<int64_t> GenerationOf(const GpuId& id, const Snapshot& snapshot) {
 }
 
 bool MayBeLinked(const Gpu& one, const Gpu& other) {
-  for (const auto& [from, to] : {std::pair(&one, &other), std::pair(&other, &one)}) {
-    for (const PeerStatus& peer : from->peers) {
-      if (peer.peer == to->id.pci) return peer.status == 0;
-    }
-  }
+  if (const std::optional<int64_t> status = PeerStatusOf(one, other)) return status == 0;
   const auto has_links = [](const Gpu& gpu) { return gpu["nvlinks_active"].integer() > 0; };
   return (has_links(one) && (has_links(other) || !other.ok())) || (has_links(other) && !one.ok());
 }

@@ -77,16 +77,10 @@ void WriteHealth(const Subject& subject, Scrape& scrape) {
   }
 }
 
-// Each pair is read once, from either end.
 void WritePeers(const Subject& subject, Scrape& scrape) {
   const Gpu& gpu = *subject.gpu;
   for (const Gpu& other : scrape.snapshot.gpus) {
-    std::optional<int64_t> status;
-    for (const auto& [from, to] : {std::pair(&gpu, &other), std::pair(&other, &gpu)}) {
-      for (const PeerStatus& peer : from->peers) {
-        if (peer.peer == to->id.pci) status = peer.status;
-      }
-    }
+    const std::optional<int64_t> status = PeerStatusOf(gpu, other);
     if (!status || !gpu.ok() || !other.ok() || !other.id.index) continue;
     const std::string_view word = kLinkStatuses.at(std::min<size_t>(*status, kLinkStatuses.size() - 1));
     scrape.out.Sample(

@@ -22,6 +22,7 @@ using namespace cupti;
 // CUPTI keeps a buffer for as long as work in it runs, so small ones lose little when the job is killed.
 constexpr size_t kBufferBytes = size_t{256} * 1024;
 constexpr size_t kBuffers = 256;
+constexpr size_t kMostRecordsInBuffer = kBufferBytes / sizeof(ActivityAPI);
 constexpr uint64_t kFlushPeriodNs = 250'000'000;
 constexpr uint64_t kLongestWaitNs = 2'000'000'000;
 // The first two are a must.
@@ -63,6 +64,7 @@ void Wake() {
 void LendBuffer(uint8_t** buffer, size_t* size, size_t* most_records) {
   *buffer = nullptr;
   *size = *most_records = 0;
+  tracer.unrecorded_syncs = 0;
   for (size_t i = 0; i < kBuffers && *buffer == nullptr; ++i) {
     if (uint32_t expected = kUnused; !tracer.states.data()[i].compare_exchange_strong(expected, kLent))
       continue;
@@ -148,7 +150,8 @@ void Trace() {
     if (flushes) flushes_without_records = tracer.unrecorded_syncs > 0 ? flushes_without_records + 1 : 0;
     // To go on flushing would disturb the one that has them.
     const bool is_ousted = is_last ? flushes_without_records > 0 && tracer.unrecorded_syncs > 1
-                                   : flushes_without_records > 2 && !HasLentBuffer();
+                                   : flushes_without_records > 2 &&
+                                         (!HasLentBuffer() || tracer.unrecorded_syncs > kMostRecordsInBuffer);
     if (is_ousted)
       sender.SetProblem(
           "from some point on, another user of CUPTI in the job, such as torch.profiler, took the records");

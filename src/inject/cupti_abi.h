@@ -56,6 +56,7 @@ inline constexpr uint32_t kCudaDeviceReset = 164;
 // NOLINTBEGIN(readability-identifier-naming): the members have NVIDIA's names
 struct Activity {
   uint32_t kind;
+  uint32_t unused1;
 };
 
 struct ActivityAPI {

@@ -1,7 +1,9 @@
 #include "inject/cupti_library.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <link.h>
+#include <sys/auxv.h>
 
 #include <climits>
 #include <cstdio>
@@ -76,18 +78,52 @@ void* OpenInToolkit(const char* toolkit, int major) {
              : nullptr;
 }
 
+// A later `import torch` binds to the copy that is loaded, whichever that is, and fails if it is older than
+// its own.
+void* OpenInWheels(int major) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): unlike /proc/self/exe, it keeps the link of a virtual
+  // environment
+  const char* program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  Path of_program{};
+  if (const char* slash = program != nullptr ? std::strrchr(program, '/') : nullptr)
+    snprintf(of_program.data(), of_program.size(), "%.*s/..", static_cast<int>(slash - program), program);
+  void* library = nullptr;
+  for (const char* prefix : {of_program.data(), getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX")}) {
+    Path pattern{};
+    glob_t found{};
+    if (library != nullptr || prefix == nullptr || *prefix == '\0' ||
+        snprintf(pattern.data(), pattern.size(),
+                 "%s/{.,local}/lib/python3*/*-packages/nvidia/{cuda_cupti,cu1[0-9]}/lib", prefix) >= PATH_MAX)
+      continue;
+    glob(pattern.data(), GLOB_BRACE, nullptr, &found);
+    for (size_t i = 0; i < found.gl_pathc && library == nullptr; ++i)
+      library = OpenIn(found.gl_pathv[i], major);
+    globfree(&found);
+  }
+  return library;
+}
+
+enum Place { kWheels, kBesideRuntime, kCudaHome, kCudaPath, kLoaderPath, kUsualToolkit };
+
 // Those that are too new for the driver come last, and serve only to say so.
 void* Search(int driver_major) {
   Path beside_runtime = LoadedLibrary("libcudart");
   if (char* slash = std::strrchr(beside_runtime.data(), '/')) *slash = '\0';
+  const char* home = getenv("CUDA_HOME");
+  const auto open = [&](Place place, int major) -> void* {
+    switch (place) {
+      case kWheels: return OpenInWheels(major);
+      case kBesideRuntime: return beside_runtime[0] != '\0' ? OpenIn(beside_runtime.data(), major) : nullptr;
+      case kCudaHome: return OpenInToolkit(home, major);
+      case kCudaPath: return OpenInToolkit(getenv("CUDA_PATH"), major);
+      case kLoaderPath: return OpenIn(nullptr, major);
+      default: return OpenInToolkit(home == nullptr ? "/usr/local/cuda" : nullptr, major);
+    }
+  };
   for (const bool fits : {true, false}) {
-    const std::array<const char*, 3> toolkits = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), "/usr/local/cuda"};
-    for (size_t place = beside_runtime[0] != '\0' ? 0 : 1; place < 2 + toolkits.size(); ++place) {
+    for (const Place place : {kWheels, kBesideRuntime, kCudaHome, kCudaPath, kLoaderPath, kUsualToolkit}) {
       for (int major = kNewestMajor; major >= kOldestMajor; --major) {
-        if ((major <= driver_major) != fits) continue;
-        if (void* library = place < 2 ? OpenIn(place == 0 ? beside_runtime.data() : nullptr, major)
-                                      : OpenInToolkit(toolkits.data()[place - 2], major))
-          return library;
+        if (void* library = (major <= driver_major) == fits ? open(place, major) : nullptr) return library;
       }
     }
   }
@@ -117,11 +153,11 @@ bool LoadCupti(Cupti& cupti, Text& problem) {
   // It also keeps our errors from the job's next dlerror().
   const char* error = dlerror();
   if (library == nullptr) {
-    return refuse(
-        "%s", *path != '\0' && error != nullptr
-                  ? error
-                  : "no libcupti was found beside the job's libcudart, on the loader's path or in CUDA_HOME; "
-                    "--cupti names one");
+    return refuse("%s", *path != '\0' && error != nullptr
+                            ? error
+                            : "no libcupti was found in the job's Python packages, beside its libcudart, in "
+                              "CUDA_HOME or on the loader's path; "
+                              "--cupti names one");
   }
   link_map* map = nullptr;
   snprintf(cupti.path.data(), cupti.path.size(), "%s",

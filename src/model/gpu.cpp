@@ -54,4 +54,13 @@ void Gpu::Withdraw(GpuState new_state, std::string new_call, std::string new_det
   *this = {.id = id, .state = new_state, .call = std::move(new_call), .detail = std::move(new_detail)};
 }
 
+std::optional<int64_t> PeerStatusOf(const Gpu& one, const Gpu& other) {
+  for (const auto& [from, to] : {std::pair(&one, &other), std::pair(&other, &one)}) {
+    for (const PeerStatus& peer : from->peers) {
+      if (peer.peer == to->id.pci) return peer.status;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace gpuvet

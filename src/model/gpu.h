@@ -169,4 +169,7 @@ struct Gpu {
   }
 };
 
+// 0 where NVLink joins them. Each pair is read once, from either end.
+std::optional<int64_t> PeerStatusOf(const Gpu& one, const Gpu& other);
+
 }  // namespace gpuvet

@@ -22,9 +22,6 @@ struct Measurement {
   }
 };
 
-// "1.25 TFLOP/s", "48.2 GB/s", "12.0 ms".
-std::string FormatAmount(double value, std::string_view unit);
-
 // As nccl-tests gives them: GB are 10^9 bytes.
 struct ReduceTiming {
   double time_us = 0;

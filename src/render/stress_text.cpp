@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/amount.h"
 #include "base/encoding.h"
 #include "base/format.h"
 #include "base/text.h"

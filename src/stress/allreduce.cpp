@@ -4,20 +4,19 @@
 #include <numeric>
 #include <set>
 
+#include "base/amount.h"
 #include "base/files.h"
 #include "base/format.h"
 #include "model/host_range.h"
-#include "stress/gpu_tests.h"
 #include "stress/reduce_data.h"
 #include "stress/team.h"
+#include "stress/tournament.h"
 
 namespace gpuvet::stress {
 namespace {
 
 constexpr size_t kLongestLog = 8 * kMiB;
 constexpr size_t kMostBlamed = 8;
-constexpr double kNodeShortfallToWarn = 0.15;
-constexpr double kNodeShortfallToFail = 0.3;
 
 // Members that reduce with each other. Their places in it are their ranks for NCCL.
 using Group = std::vector<size_t>;
@@ -105,9 +104,12 @@ class Leader {
     if (busy.empty()) return;
     // NCCL's own calls block while they connect.
     const bool is_shared = work == Work::kJoin || work == Work::kReduce || work == Work::kLeave;
+    const bool is_any_elsewhere = std::ranges::any_of(by_place, [&](const auto& one) {
+      return one.first != "done" && one.first != kWaits && !one.first.starts_with("in nccl");
+    });
     for (const auto& [place, ranks] : by_place) {
-      const bool waits =
-          place == kWaits || (is_shared && place.starts_with("in nccl") && 2 * ranks.size() > group.size());
+      const bool waits = place == kWaits || (is_shared && place.starts_with("in nccl") &&
+                                             (is_any_elsewhere || 2 * ranks.size() > group.size()));
       if (place != "done" && !waits) in_calls.insert(in_calls.end(), ranks.begin(), ranks.end());
     }
     const Group suspects = !in_calls.empty()                                      ? in_calls
@@ -240,10 +242,7 @@ class Leader {
            Do(Work::kLeave, {all}, largest);
   }
 
-  using Pair = std::pair<std::string, std::string>;
-
-  // Keeps each host's best bus bandwidth.
-  bool MeasurePairs(const std::vector<Pair>& pairs, std::map<std::string, double>& best) {
+  bool MeasurePairs(const std::vector<HostPair>& pairs, Tournament& tournament) {
     std::map<std::string, size_t> pair_of;
     for (size_t i = 0; i < pairs.size(); ++i) pair_of[pairs[i].first] = pair_of[pairs[i].second] = i;
     std::vector<Group> groups(pairs.size());
@@ -256,49 +255,32 @@ class Leader {
       return false;
     for (const ReduceRow& row : std::span(session_.result().rows).last(pairs.size())) {
       for (const std::string& host : *row.hosts)
-        best[host] = std::max({best[host], row.out_of_place.busbw_gb_per_s, row.in_place.busbw_gb_per_s});
+        tournament.Note(host, std::max(row.out_of_place.busbw_gb_per_s, row.in_place.busbw_gb_per_s));
     }
     return true;
   }
 
-  // A pair is as slow as its slower node. Each node meets two others, and one that was slow with both meets
-  // one of the quickest, since both may have been the slow ones.
-  bool FindSlowNodes(std::vector<std::string> hosts) {
-    const size_t count = hosts.size();
-    std::array<std::vector<Pair>, 3> rounds;
-    for (size_t i = 0; i < (count == 2 ? 1 : count); ++i)
-      rounds.at(i + 1 == count && i % 2 == 0 ? 2 : i % 2).emplace_back(hosts[i], hosts[(i + 1) % count]);
-    std::map<std::string, double> best;
-    if (!std::ranges::all_of(rounds,
-                             [&](const auto& pairs) { return pairs.empty() || MeasurePairs(pairs, best); }))
-      return false;
-    if (count == 2) {
+  bool FindSlowNodes(const std::vector<std::string>& hosts) {
+    Tournament tournament(hosts);
+    for (std::vector<HostPair> pairs; !(pairs = tournament.NextRound()).empty();) {
+      if (!MeasurePairs(pairs, tournament)) return false;
+    }
+    if (hosts.size() == 2) {
       session_.Skip("stress.slow-node", "it takes three nodes to tell which of a pair is slow");
       return true;
     }
-    const auto shortfall = [&](const std::string& host) {
-      std::vector<double> others;
-      for (const auto& [other, rate] : best) {
-        if (other != host) others.push_back(rate);
-      }
-      return Shortfall(best[host], others);
-    };
-    std::ranges::stable_sort(hosts, {}, [&](const std::string& host) { return best[host]; });
-    std::vector<Pair> again;
-    for (size_t i = 0; i < count / 2 && shortfall(hosts[i]) >= kNodeShortfallToWarn; ++i)
-      again.emplace_back(hosts[i], hosts[count - 1 - i]);
-    if (!again.empty() && !MeasurePairs(again, best)) return false;
     for (const std::string& host : hosts) {
-      const double share = shortfall(host);
+      const double share = tournament.ShortfallOf(host);
       if (share < kNodeShortfallToWarn) {
         session_.Pass("stress.slow-node");
         continue;
       }
+      const double bytes_per_s = tournament.BestOf(host) * 1e9;
       Finding& finding = session_.Raise(
           "stress.slow-node", {}, host,
           {host, Format("its best pair has a busbw of {}, {:.0f}% below the {} of the other nodes",
-                        FormatAmount(best[host] * 1e9, "B/s"), 100 * share,
-                        FormatAmount(best[host] * 1e9 / (1 - share), "B/s"))});
+                        FormatAmount(bytes_per_s, "B/s"), 100 * share,
+                        FormatAmount(bytes_per_s / (1 - share), "B/s"))});
       finding.severity = share < kNodeShortfallToFail ? Severity::kWarn : Severity::kFail;
       finding.hosts = {{host}};
     }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/amount.h"
 #include "base/format.h"
 #include "model/dcgm_fields.h"
+#include "stress/shortfall.h"
 
 namespace gpuvet::stress {
 namespace {
@@ -20,9 +22,8 @@ constexpr auto kLoadKinds = std::to_array<LoadKind>({{1001, "engine", Work::kFp3
                                                      {1009, "pcie-tx", Work::kToHost},
                                                      {1010, "pcie-rx", Work::kFromHost}});
 
-constexpr double kCopySeconds = 0.1;
 constexpr double kSecondsForMetric = 2;  // for a whole interval of its source to lie inside the load
-constexpr double kLeastShareOfMetric = 0.1;
+constexpr double kLeastShareOfMetric = 0.05;
 
 // Healthy chips of one model differ by some percent under a power limit, and their paths to the host by more.
 struct Tolerance {
@@ -32,33 +33,14 @@ struct Tolerance {
 constexpr Tolerance kOfWork{0.1, 0.2};
 constexpr Tolerance kOfCopies{0.2, 0.35};
 
-// A copy gets 70 to 90% of a link's rate, so one at half its width or speed stays below this.
-constexpr double kLeastShareOfLink = 0.5;
-constexpr auto kPcieLaneBytesPerS =
-    std::to_array<double>({0, 0.25e9, 0.5e9, 0.985e9, 1.969e9, 3.938e9, 7.563e9});
-constexpr double kSlowestNvlinkBytesPerS = 25e9;  // from Volta on, one way
-
 bool IsCopy(Work work) { return work == Work::kToHost || work == Work::kFromHost || work == Work::kToPeer; }
 const char* UnitOf(Work work) { return IsCopy(work) || work == Work::kReadMemory ? "B/s" : "FLOP/s"; }
-
-std::optional<double> PcieBytesPerS(const NodeWatch::Record* record) {
-  const int64_t generation =
-      record != nullptr ? record->first["pcie_max_generation"].integer().value_or(0) : 0;
-  const int64_t width = record != nullptr ? record->first["pcie_max_width"].integer().value_or(0) : 0;
-  if (generation <= 0 || generation >= std::ssize(kPcieLaneBytesPerS) || width <= 0) return std::nullopt;
-  return kPcieLaneBytesPerS.at(static_cast<size_t>(generation)) * static_cast<double>(width);
-}
 
 }  // namespace
 
 Field LoadKind::metric() const { return std::get<Field>(DcgmFieldWithId(field_id)->source); }
 
 std::span<const LoadKind> LoadKinds() { return kLoadKinds; }
-
-double Shortfall(double rate, std::vector<double> others) {
-  std::ranges::sort(others);
-  return 1 - 2 * rate / (others[others.size() / 2] + others[(others.size() - 1) / 2]);
-}
 
 std::vector<std::optional<Outcome>> GpuTests::OnEach(const std::string& test, const std::string& title,
                                                      Work work, double seconds) {
@@ -136,102 +118,6 @@ void GpuTests::Memory(double seconds) {
       session_.result().measurements.push_back(
           {"memory", "tested", session_.gpus()[i].id, {}, outcomes[i]->amount, "B"});
   }
-}
-
-std::optional<double> GpuTests::Copy(Work work, size_t gpu, size_t peer) {
-  if (has_failed_[gpu] || has_failed_[peer]) return std::nullopt;
-  const Step step{work, kCopySeconds, session_.gpus()[gpu], session_.gpus()[peer]};
-  const std::optional<Outcome> outcome =
-      session_.Run(Format("bandwidth of {} {}", step.device.id.Label(), NameOf(work)), {step})[0];
-  has_failed_[gpu] = !outcome && !session_.is_stopped();
-  if (!outcome) return std::nullopt;
-  session_.result().measurements.push_back({"bandwidth", std::string(NameOf(work)), step.device.id,
-                                            gpu == peer ? std::nullopt : std::optional(step.peer.id),
-                                            outcome->rate(), "B/s"});
-  return outcome->rate();
-}
-
-// One copy runs at a time, since GPUs share links. One worker does all, since a GPU may allow only one.
-void GpuTests::Bandwidth() {
-  session_.crew().Disband();
-  const size_t count = session_.gpus().size();
-  const std::vector<bool> had_failed = has_failed_;
-  for (const Work work : {Work::kFromHost, Work::kToHost}) {
-    Rates rates(count);
-    for (size_t i = 0; i < count; ++i) rates[i] = Copy(work, i, i);
-    JudgePcie(work, rates);
-    Compare(Format("copies {}", NameOf(work)), rates, "B/s", true);
-  }
-  std::vector<Rates> matrix(count, Rates(count));
-  for (size_t from = 0; from < count; ++from) {
-    for (size_t to = 0; to < count; ++to) {
-      if (from != to) matrix[from][to] = Copy(Work::kToPeer, from, to);
-    }
-  }
-  JudgeNvlink(matrix);
-  for (size_t i = 0; i < count; ++i) {
-    const GpuId& gpu = session_.gpus()[i].id;
-    if (had_failed[i] || session_.is_stopped()) {
-      session_.Skip("stress.bandwidth", had_failed[i] ? "it has failed before" : session_.result().stopped,
-                    gpu);
-    } else if (!has_failed_[i]) {
-      session_.Pass("stress.bandwidth", gpu);
-    }
-  }
-}
-
-void GpuTests::JudgePcie(Work work, const Rates& rates) {
-  for (size_t i = 0; i < rates.size(); ++i) {
-    if (!rates[i]) continue;
-    const GpuId& gpu = session_.gpus()[i].id;
-    const NodeWatch::Record* record = session_.watch().RecordOf(gpu);
-    const std::optional<double> link = PcieBytesPerS(record);
-    if (!link) {
-      session_.Skip("stress.slow-link", "the speed of its PCIe link is not known", gpu);
-    } else if (*rates[i] >= kLeastShareOfLink * *link) {
-      session_.Pass("stress.slow-link", gpu);
-    } else {
-      session_.Raise(
-          "stress.slow-link", gpu, Format("{} {}", FormatAmount(*rates[i], "B/s"), NameOf(work)),
-          {"NVML", Format("PCIe {} x{} carries {}", *record->first["pcie_max_generation"].integer(),
-                          *record->first["pcie_max_width"].integer(), FormatAmount(*link, "B/s"))});
-    }
-  }
-}
-
-// Without NVLink, a pair's rate tells more of the host's layout than of a fault, so it is only shown.
-void GpuTests::JudgeNvlink(const std::vector<Rates>& matrix) {
-  const std::vector<Device>& gpus = session_.gpus();
-  Rates best_out(gpus.size());
-  Rates best_in(gpus.size());
-  for (size_t from = 0; from < gpus.size(); ++from) {
-    const NodeWatch::Record* record = session_.watch().RecordOf(gpus[from].id);
-    const int64_t links = record != nullptr ? record->first["nvlinks_active"].integer().value_or(0) : 0;
-    if (links == 0) continue;
-    const std::vector<PeerStatus>& peers = record->first.peers;
-    const int64_t sharers = session_.watch().first().nvswitches > 0
-                                ? 1
-                                : std::max<int64_t>(std::ranges::count(peers, 0, &PeerStatus::status), 1);
-    const double expected =
-        kSlowestNvlinkBytesPerS * static_cast<double>(std::max<int64_t>(links / sharers, 1));
-    std::vector<Evidence> slow;
-    for (size_t to = 0; to < gpus.size(); ++to) {
-      const std::optional<double> rate = matrix[from][to];
-      if (!rate || std::ranges::none_of(peers, [&](const PeerStatus& peer) {
-            return peer.status == 0 && peer.peer.SameDevice(gpus[to].id.pci);
-          }))
-        continue;
-      best_out[from] = std::max(best_out[from], rate);
-      best_in[to] = std::max(best_in[to], rate);
-      if (*rate < kLeastShareOfLink * expected)
-        slow.push_back(
-            {"to " + gpus[to].id.Label(), Format("{}, where NVLink carries at least {}",
-                                                 FormatAmount(*rate, "B/s"), FormatAmount(expected, "B/s"))});
-    }
-    if (!slow.empty()) session_.Raise("stress.slow-link", gpus[from].id, "NVLink").evidence = slow;
-  }
-  Compare("copies to other GPUs", best_out, "B/s", true);
-  Compare("copies from other GPUs", best_in, "B/s", true);
 }
 
 void GpuTests::Compare(const std::string& what, const Rates& rates, std::string_view unit, bool are_copies) {

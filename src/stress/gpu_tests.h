@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "stress/pair_verdicts.h"
 #include "stress/session.h"
 
 // The tests of one node's GPUs.
@@ -17,6 +18,9 @@ struct LoadKind {
   [[nodiscard]] Field metric() const;
 };
 std::span<const LoadKind> LoadKinds();
+
+// Of its link at its best, one way.
+std::optional<double> PcieBytesPerS(const NodeWatch::Record* record);
 
 // A GPU that has failed one test is left out of those after it.
 class GpuTests {
@@ -34,7 +38,12 @@ class GpuTests {
 
   std::vector<std::optional<Outcome>> OnEach(const std::string& test, const std::string& title, Work work,
                                              double seconds);
-  std::optional<double> Copy(Work work, size_t gpu, size_t peer);
+  std::optional<Outcome> Copy(Work work, size_t gpu, size_t peer);
+  void CopyWithHost(Work work);
+  std::vector<Rates> CopyBetweenGpus();
+  // Returns the GPUs that may be at fault.
+  std::set<size_t> RaiseForPairs(const PairVerdicts& verdicts, const std::string& detail);
+  std::optional<double> LeastNvlinkBytesPerS(size_t from, size_t to);
   void JudgeMetric(const LoadKind& kind, const Device& device, double rate);
   void JudgePcie(Work work, const Rates& rates);
   void JudgeNvlink(const std::vector<Rates>& matrix);
@@ -43,8 +52,5 @@ class GpuTests {
   Session& session_;
   std::vector<bool> has_failed_;
 };
-
-// How much less than the median of `others` a rate is, as a share. There must be some.
-double Shortfall(double rate, std::vector<double> others);
 
 }  // namespace gpuvet::stress

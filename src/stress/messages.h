@@ -92,6 +92,10 @@ struct Step {
   }
 };
 
+inline std::string ActivityOf(const Step& step) {
+  return step.work == Work::kToPeer ? "to " + step.peer.id.Label() : std::string(NameOf(step.work));
+}
+
 // Beside the libraries' own codes.
 inline constexpr int kNoLibrary = -1;
 inline constexpr int kTooOld = -2;
@@ -135,6 +139,7 @@ struct Outcome {
   std::vector<Lap> laps;
   double amount = 0;  // of operations or bytes, done in `seconds`
   double seconds = 0;
+  bool used_far_memory = false;  // of another socket than the GPU's
   int64_t wrong = 0;
   std::string first_wrong;
   std::string nccl_id;
@@ -147,6 +152,7 @@ struct Outcome {
     visit("laps", self.laps);
     visit("amount", self.amount);
     visit("seconds", self.seconds);
+    visit("used_far_memory", self.used_far_memory);
     visit("wrong", self.wrong);
     visit("first_wrong", self.first_wrong);
     visit("nccl_id", self.nccl_id);

@@ -41,10 +41,6 @@ void NodeWatch::Advance() {
   }
 }
 
-bool NodeWatch::HasSampleSince(int64_t since_boot_ms) const {
-  return channel_.closed() || latest_ms_ >= since_boot_ms;
-}
-
 void NodeWatch::ForgetPeaksOf(Field field) {
   for (Record& record : records_) record.peaks.erase(field.index());
 }

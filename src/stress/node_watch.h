@@ -45,8 +45,8 @@ class NodeWatch {
 
   void AddPollEntries(std::vector<pollfd>& entries) const;
   void Advance();
-  // Or whether none will ever come.
-  [[nodiscard]] bool HasSampleSince(int64_t since_boot_ms) const;
+  [[nodiscard]] bool HasSampleSince(int64_t since_boot_ms) const { return latest_ms_ >= since_boot_ms; }
+  [[nodiscard]] bool has_ended() const { return channel_.closed(); }
   void ForgetPeaksOf(Field field);
 
   [[nodiscard]] const Observation& first() const { return first_; }

@@ -99,6 +99,8 @@ bool Session::Tick(std::vector<pollfd> entries) {
   crew_.Advance();
   watch_.Advance();
   if (StopRequested()) Stop("it got a signal");
+  // No temperature would stop the load.
+  if (watch_.has_ended()) Stop("the process that watches the node has ended");
   if (Now() >= next_look_for_release_) LookAtRelease();
   LookAtTemperatures();
   return !is_stopped();
@@ -106,7 +108,7 @@ bool Session::Tick(std::vector<pollfd> entries) {
 
 void Session::AwaitSample(int64_t since_boot_ms, Duration patience) {
   for (const Time deadline = Now() + patience;
-       !watch_.HasSampleSince(since_boot_ms) && Now() < deadline && !StopRequested();)
+       !watch_.HasSampleSince(since_boot_ms) && !watch_.has_ended() && Now() < deadline && !StopRequested();)
     Tick();
 }
 
@@ -141,8 +143,7 @@ std::vector<std::optional<Outcome>> Session::Run(const std::string& title,
     if (standing.is_busy() && still < options_.timeout) return false;
     if (standing.has_failed()) LookAtRelease();
     if (is_stopped()) return true;
-    const std::string activity =
-        step.work == Work::kToPeer ? "to " + step.peer.id.Label() : std::string(NameOf(step.work));
+    const std::string activity = ActivityOf(step);
     if (standing.is_busy() || standing.has_failed()) {
       Blame(standing, step.device.id, activity);
     } else if (const Outcome& outcome = standing.outcome; outcome.wrong > 0) {
@@ -166,7 +167,8 @@ std::vector<std::optional<Outcome>> Session::Run(const std::string& title,
       entry =
           settle(entry->first, entry->second.After(standing.advances)) ? busy.erase(entry) : std::next(entry);
     }
-    options_.show_progress(Format("{}: {:.0f}%", title, 100 * progress));
+    if (!busy.empty())
+      options_.show_progress(progress > 0 ? Format("{}: {:.0f}%", title, 100 * progress) : title);
     const std::vector<Finding>& known = watch_.first().findings;
     if (!busy.empty() && gpus_.empty() && Now() - began > kPatienceWithoutFabric &&
         std::ranges::any_of(known, lacks_fabric)) {
@@ -240,6 +242,12 @@ bool Session::Concerns(const Finding& finding) const {
 void Session::AddCounters(const Device& device) {
   const NodeWatch::Record* record = watch_.RecordOf(device.id);
   if (record == nullptr) return;
+  for (const Field counter : {Field("ecc_corrected"), Field("ecc_uncorrected")}) {
+    for (const Gpu* gpu : {&record->first, &record->latest}) {
+      if (!(*gpu)[counter].has_value())
+        Skip("stress.ecc-errors", (*gpu)[counter].missing().Explain(), device.id);
+    }
+  }
   const int64_t corrected = record->RiseOf("ecc_corrected").value_or(0);
   const int64_t uncorrected = record->RiseOf("ecc_uncorrected").value_or(0);
   if (corrected + uncorrected > 0) {
@@ -261,8 +269,12 @@ void Session::Close() {
   if (!gpus_.empty()) {
     // What happens after the tests does not undo them.
     const std::string stopped = result_.stopped;
-    AwaitSample(SinceBootMs(), kTimeForLastSample);
+    const int64_t ended_ms = SinceBootMs();
+    AwaitSample(ended_ms, kTimeForLastSample);
     result_.stopped = stopped;
+    for (const char* id : {"xid", "stress.ecc-errors", "stress.too-hot"}) {
+      if (!watch_.HasSampleSince(ended_ms)) Skip(id, "the node could not be read up to the end of the test");
+    }
     if (!watch_.first().log_problem.empty()) Skip("xid", watch_.first().log_problem);
     for (Finding finding : watch_.arisen()) {
       finding.evidence.push_back({"stress", "it arose during the test"});

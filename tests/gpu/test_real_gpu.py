@@ -1,17 +1,12 @@
-"""gpuvet on a real GPU. Read-only: it resets nothing and changes no setting.
-
-It uses unittest and no other package, since GPU machines often cannot install any.
-"""
+"""Readings, checks and a release on a real GPU."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
-import unittest
 from pathlib import Path
 
+from support.gpu import OnGpu
 from support.node import GPUVET, NOBODY
 from support.processes import all_pids, descriptors, pss_kib, read_proc, wait_for
 from support.server import Server
@@ -24,20 +19,7 @@ COMPARED = [("temperature.gpu", "temperature_c", 5), ("temperature.memory", "mem
             ("ecc.errors.uncorrected.aggregate.total", "ecc_uncorrected_lifetime", 0)]
 
 
-def has_gpu():
-    return shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
-
-
-@unittest.skipUnless(has_gpu(), "this machine has no NVIDIA GPU")
-class RealGpu(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="gpuvet-test-"))
-        self.addCleanup(shutil.rmtree, self.folder)
-        self.env = {**os.environ, "GPUVET_RUN_DIR": f"{self.folder}/run", "GPUVET_STATE_DIR": f"{self.folder}/state"}
-
-    def gpuvet(self, *arguments, **options):
-        return subprocess.run([GPUVET, *arguments], env=self.env, stdout=subprocess.PIPE, text=True, **options).stdout
-
+class RealGpu(OnGpu):
     def serve(self, *arguments):
         with open(self.folder / "log", "w") as log:
             process = subprocess.Popen([GPUVET, "serve", "-a", "127.0.0.1:0", *arguments], env=self.env, stderr=log)

@@ -14,8 +14,13 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_double, c_int, c_size_t, c_ui
 US, MS = 1000, 1000000
 GEMM, ALL_REDUCE = b"_Z4gemmILi128EEvPfS0_", b"ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 TO_DEVICE, TO_HOST, TO_PEER, MEMSET, PAGEABLE, PINNED = 1, 2, 10, 0, 1, 2
-CALLS = {"cudaLaunchKernel_v7000": 211, "cudaMemcpyAsync_v3020": 41, "cudaMalloc_v3020": 20, "cuModuleLoadData": 19,
-         "cudaGetDevice_v3020": 17}
+CALLS = {
+    "cudaLaunchKernel_v7000": 211,
+    "cudaMemcpyAsync_v3020": 41,
+    "cudaMalloc_v3020": 20,
+    "cuModuleLoadData": 19,
+    "cudaGetDevice_v3020": 17,
+}
 cupti = None
 
 
@@ -107,6 +112,11 @@ def compile_ptx():
 def kernels(count, microseconds=50):
     for _ in range(count):
         launch(GEMM, time.time_ns(), microseconds * US)
+        tell("simSynchronized")
+
+
+def synchronize(count):
+    for _ in range(count):
         tell("simSynchronized")
 
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from support import cuda_files, images
-from support.real import PARTS
+from support.real import LIBCUDAS, PARTS, WITHOUT_DEVICES, nvcc, toolkit
 
 SOURCE = """#include <cstdio>
 __global__ void kernel(int* sum) { if (sum) atomicAdd(sum, 1); }
@@ -33,27 +33,14 @@ LIBRARIES = PARTS / "cuda-libraries/targets/x86_64-linux/lib"
 APPTAINER = PARTS / "apptainer/bin/apptainer"
 
 
-def toolkit(major):
-    return PARTS / f"cuda-{major}/targets/x86_64-linux"
-
-
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cuda")
     (folder / "solver.cu").write_text(SOURCE)
     for major in RUNTIMES:
         for name, options in BUILDS.items():
-            subprocess.run([PARTS / f"cuda-{major}/bin/nvcc", f"-I{toolkit(major)}/include", f"-L{toolkit(major)}/lib",
-                            f"-Xlinker=-rpath,{toolkit(major)}/lib", *options, "solver.cu", "-o", f"{name}-{major}"],
-                           cwd=folder, check=True)
+            nvcc(major, *options, folder / "solver.cu", "-o", folder / f"{name}-{major}")
     return folder
-
-
-LIBCUDAS = {
-    "none": None, "stub": toolkit(13) / "lib/stubs/libcuda.so", "575": PARTS / "cuda-12/cuda-compat/libcuda.so.1",
-    "535": PARTS / "libcuda1/usr/lib/x86_64-linux-gnu/nvidia/current/libcuda.so.1",
-    "595": PARTS / "cuda-13/cuda-compat/libcuda.so.1",
-}
 
 
 @pytest.mark.parametrize("libcuda", LIBCUDAS)
@@ -66,8 +53,7 @@ def test_the_prediction_is_the_real_runtimes_error(node, programs, as_root, majo
     if LIBCUDAS[libcuda]:
         shutil.copy(LIBCUDAS[libcuda], node.libraries / "libcuda.so.1")
     program = programs / f"{linking}-{major}"
-    real = subprocess.check_output(["unshare", "--mount", "sh", "-c", f"mount -t tmpfs none /dev && exec {program}"],
-                                   env=node.env)
+    real = subprocess.check_output([*WITHOUT_DEVICES, program], env=node.env)
     report = node.report("compat", program, "--here")
     errors = [finding["cuda_error"] for finding in report.findings if finding["severity"] == "fail"]
     assert (errors or [NO_DEVICE]) == [int(real)]

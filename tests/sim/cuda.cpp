@@ -3,6 +3,7 @@
 //
 //   cuda_memory=BYTES  speed=INSTRUCTIONS_PER_US  host_gb_per_s=N  peer_gb_per_s=N  peer_gb_per_s_toGPU=N
 //   faulty_instruction=START  stuck_byte=OFFSET (its lowest bit stays set, in each buffer)  spoils_copies=1
+//   spoils_copies_toGPU=1  most_peers=N
 
 #include "cuda.h"
 
@@ -49,6 +50,8 @@ constexpr int kInvalidValue = 1;
 constexpr int kInvalidDevice = 101;
 constexpr int kInvalidContext = 201;
 constexpr int kInvalidPtx = 218;
+constexpr int kPeerAccessAlreadyEnabled = 704;
+constexpr int kTooManyPeers = 711;
 constexpr int kNotFound = 500;
 constexpr int kIllegalAddress = 700;
 
@@ -56,6 +59,7 @@ std::deque<ContextHandle> contexts;  // by ordinal
 std::vector<std::string> bus_ids;
 std::map<const void*, std::vector<uint64_t>> pinned;
 Context current = nullptr;
+std::tuple<void*, const void*, size_t> last_copy;
 
 double Number(int gpu, const std::string& key, double otherwise) {
   const auto text = sim::Lookup(gpu, key);
@@ -87,6 +91,7 @@ bool Holds(Context context, uint64_t address, size_t bytes) {
 }
 
 bool Advance(Stream stream) {
+  last_copy = {};
   while (!stream->work.empty() && stream->work.front()()) stream->work.pop_front();
   return stream->work.empty();
 }
@@ -96,14 +101,17 @@ void Drain(Stream stream) {
 }
 
 void* PointerTo(Address address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
-void EnqueueCopy(Stream stream, void* to, const void* from, size_t bytes, double gb_per_s) {
-  const bool spoils = bytes > 10'000 && sim::Lookup(current->gpu, "spoils_copies");
+void EnqueueCopy(Stream stream, void* to, const void* from, size_t bytes, double gb_per_s,
+                 bool is_spoilt = false) {
+  const bool spoils = bytes > 10'000 && (is_spoilt || sim::Lookup(current->gpu, "spoils_copies"));
   stream->work.emplace_back([=] {
-    std::memcpy(to, from, bytes);
-    if (spoils) static_cast<char*>(to)[800] ^= 4;
+    // The same copy again, with no other work between, changes nothing.
+    if (std::exchange(last_copy, {to, from, bytes}) != std::tuple(to, from, bytes))
+      std::memcpy(to, from, bytes);
+    if (spoils) static_cast<char*>(to)[800] = static_cast<char>(static_cast<const char*>(from)[800] ^ 4);
     stream->clock_s += static_cast<double>(bytes) / gb_per_s / 1e9;
     return true;
   });
@@ -216,9 +224,16 @@ SIM_EXPORT int cuCtxSetCurrent(Context context) { return current = context, 0; }
 
 SIM_EXPORT int cuCtxEnablePeerAccess(Context peer, unsigned /*flags*/) {
   if (const int code = Enter(__func__)) return code;
-  if (std::ranges::count(current->peers, peer) > 0) return kErrorPeerAccessAlreadyEnabled;
+  if (std::ranges::count(current->peers, peer) > 0) return kPeerAccessAlreadyEnabled;
+  if (static_cast<double>(current->peers.size()) >= Number(current->gpu, "most_peers", 8))
+    return kTooManyPeers;
   current->peers.push_back(peer);
   return peer == current ? kInvalidDevice : 0;
+}
+
+SIM_EXPORT int cuCtxDisablePeerAccess(Context peer) {
+  if (const int code = Enter(__func__)) return code;
+  return std::erase(current->peers, peer) == 1 ? 0 : kInvalidValue;
 }
 
 SIM_EXPORT int cuModuleLoadData(Module* module, const void* image) try {
@@ -260,6 +275,7 @@ SIM_EXPORT int cuLaunchKernel(Kernel kernel, unsigned blocks, unsigned /*y*/, un
   for (size_t i = 0; i < sim::CountParameters(*kernel->code); ++i)
     launch.parameters.push_back(*static_cast<uint64_t*>(parameters[i]));
   stream->work.emplace_back([=] {
+    last_copy = {};
     try {
       stream->clock_s +=
           static_cast<double>(sim::RunPtx(*kernel->code, launch)) / Number(context->gpu, "speed", 40) / 1e6;
@@ -326,7 +342,8 @@ SIM_EXPORT int cuMemcpyPeerAsync(Address to, Context theirs, Address from, Conte
   const double direct = Number(own->gpu, "peer_gb_per_s_to" + std::to_string(theirs->gpu),
                                Number(own->gpu, "peer_gb_per_s", 370));
   EnqueueCopy(stream, PointerTo(to), PointerTo(from), bytes,
-              std::ranges::count(own->peers, theirs) > 0 ? direct : 10);
+              std::ranges::count(own->peers, theirs) > 0 ? direct : 10,
+              sim::Lookup(own->gpu, "spoils_copies_to" + std::to_string(theirs->gpu)).has_value());
   return 0;
 }
 

@@ -95,6 +95,10 @@ class Node:
         self.sim.every_gpu(memory_used=0, utilization=0)
         self.sim.driver(nccl_folder=self.folder)
 
+    def hide(self, library):
+        """An empty file in its place also keeps the loader from a real one that this machine may have."""
+        (self.libraries / library).write_bytes(b"")
+
     def counters(self, *rows):
         """Writes a counters file, and returns the arguments that name it. A bare name is a gauge."""
         text = "".join(f"{row}\n" if "," in row else f"{row}, gauge, Help.\n" for row in rows)

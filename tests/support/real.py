@@ -22,6 +22,30 @@ NODE_EXPORTER = PARTS / "prometheus-node-exporter/usr/bin/prometheus-node-export
 PROMTOOL = PARTS / "prometheus/usr/bin/promtool"
 
 
+def toolkit(major):
+    return PARTS / f"cuda-{major}/targets/x86_64-linux"
+
+
+def nvcc(major, *arguments):
+    folder = toolkit(major)
+    subprocess.run([PARTS / f"cuda-{major}/bin/nvcc", f"-I{folder}/include", f"-L{folder}/lib",
+                    f"-Xlinker=-rpath,{folder}/lib", *arguments], check=True)
+
+
+LIBCUDAS = {
+    "none": None, "stub": toolkit(13) / "lib/stubs/libcuda.so", "575": PARTS / "cuda-12/cuda-compat/libcuda.so.1",
+    "535": PARTS / "libcuda1/usr/lib/x86_64-linux-gnu/nvidia/current/libcuda.so.1",
+    "595": PARTS / "cuda-13/cuda-compat/libcuda.so.1",
+}
+CUPTIS = {
+    11: PARTS / "libcupti11.8/usr/lib/x86_64-linux-gnu/libcupti.so.11.8",
+    12: PARTS / "cupti-12/lib/libcupti.so.12", 13: PARTS / "cupti-13/lib/libcupti.so.13",
+}
+# As root, NVIDIA's libraries make device files.
+WITHOUT_DEVICES = ("unshare", "--mount", "sh", "-c",
+                   'mount -t tmpfs none /dev && mknod -m 666 /dev/null c 1 3 && exec "$@"', "sh")
+
+
 def data_files(pattern):
     found = sorted(DATA.glob(pattern))
     assert found, f"{DATA} has no {pattern}; set GPUVET_SHARED to the folder that holds data/ and facts/"

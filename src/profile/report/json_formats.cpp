@@ -43,22 +43,23 @@ Json JsonOf(const Change& change) {
 }
 
 Json JsonOf(const Run& run) {
-  return {{"path", run.path},
-          {"command", ValueIn(run.facts, fact::kCommand)},
-          {"host", ValueIn(run.facts, fact::kHost)},
-          {"rank", OrNull(run.Number(fact::kRank))},
-          {"sampler", ValueIn(run.facts, fact::kSampler)},
-          {"rate_hz", OrNull(run.Number(fact::kRate))},
-          {"start_unix_ms", OrNull(run.Number(fact::kStart))},
-          {"exit_status", OrNull(run.Number(fact::kExitStatus))},
-          {"cut_short", run.cut_short.empty() ? Json() : Json(run.cut_short)},
-          {"wall_s", Seconds(run.wall_us)},
-          {"cpu_s", Seconds(run.CpuUs())},
-          {"samples", run.total.samples},
-          {"lost_samples", run.lost_samples},
-          {"cut_stacks", run.cut_stacks},
-          {"lost_nvtx_events", run.lost_events},
-          {"lost_cuda_records", run.cuda.lost}};
+  Json json = {{"path", run.path},
+               {"command", ValueIn(run.facts, fact::kCommand)},
+               {"host", ValueIn(run.facts, fact::kHost)},
+               {"rank", OrNull(run.Number(fact::kRank))},
+               {"sampler", ValueIn(run.facts, fact::kSampler)},
+               {"rate_hz", OrNull(run.Number(fact::kRate))},
+               {"start_unix_ms", OrNull(run.Number(fact::kStart))},
+               {"exit_status", OrNull(run.Number(fact::kExitStatus))},
+               {"cut_short", run.cut_short.empty() ? Json() : Json(run.cut_short)},
+               {"wall_s", Seconds(run.wall_us)},
+               {"cpu_s", Seconds(run.CpuUs())},
+               {"samples", run.total.samples},
+               {"lost_samples", run.lost_samples},
+               {"cut_stacks", run.cut_stacks},
+               {"lost_nvtx_events", run.lost_events}};
+  if (!run.cuda.processes.empty()) json["lost_cuda_records"] = run.cuda.lost;
+  return json;
 }
 
 Json ListOf(const auto& rows, size_t most, const auto& json_of) {
@@ -163,12 +164,13 @@ Json JsonOf(const Summary& summary, size_t most) {
                                  [&](uint32_t node) { return profile.FunctionOf(node).Label(); })}};
   });
   json["ranges"] = ListOf(summary.ranges, most, [&](const auto& row) {
-    return Json{{"name", row.first},
-                {"count", row.second.count},
-                {"total_s", Seconds(row.second.total_us)},
-                {"longest_s", Seconds(row.second.longest_us)},
-                {"not_ended", row.second.unfinished},
-                {"gpu_s", summary.cuda.gpus.empty() ? Json() : Json(SecondsOfNs(row.second.gpu_ns))}};
+    Json range{{"name", row.first},
+               {"count", row.second.count},
+               {"total_s", Seconds(row.second.total_us)},
+               {"longest_s", Seconds(row.second.longest_us)},
+               {"not_ended", row.second.unfinished}};
+    if (!summary.cuda.gpus.empty()) range["gpu_s"] = SecondsOfNs(row.second.gpu_ns);
+    return range;
   });
   json["marks"] = ListOf(summary.marks, most, [](const auto& row) {
     return Json{{"name", row.first}, {"count", row.second}};

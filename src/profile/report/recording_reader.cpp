@@ -20,8 +20,8 @@ constexpr size_t kLongestString = 8192;
 constexpr size_t kMostBytesHeld = 4096 * kMiB;
 constexpr size_t kBytesPerEntry = 64;
 constexpr int64_t kRoundingUs = 2;
-// Until CUDA starts, it is not known whether they will be needed to explain a slow start.
-constexpr size_t kMostSpansBeforeCuda = 500'000;
+// Spans and ranges. Until CUDA starts, it is not known whether they will be needed.
+constexpr size_t kMostKeptBeforeCuda = 500'000;
 
 using Numbers = std::array<uint64_t, 6>;
 
@@ -49,6 +49,7 @@ class Records {
   bool TakeTimed(RecordKind kind, const Numbers& numbers);
   void AddSpan(size_t thread, const Span& span);
   void AddRange(Range range, bool is_finished);
+  bool IsKeptEarly() { return run_.cuda.processes.empty() && ++kept_early_ <= kMostKeptBeforeCuda; }
   [[nodiscard]] bool AreStrings(auto... ids) const { return ((ids < strings_.size()) && ...); }
 
   Run& run_;
@@ -59,7 +60,7 @@ class Records {
   std::vector<Span> last_waits_;  // by thread
   std::map<std::pair<uint64_t, uint64_t>, Range> open_ranges_;
   CudaRecords cuda_;
-  size_t early_spans_ = 0;
+  size_t kept_early_ = 0;
   uint64_t last_named_ = 0;
   int64_t time_us_ = 0;
   size_t bytes_held_ = 0;
@@ -215,9 +216,7 @@ void Records::AddSpan(size_t thread_number, const Span& span) {
   }
   const auto [entry, is_new] = thread.costs.try_emplace(span.node);
   for (Cost* sum : {&entry->second, &thread.total, &run_.total}) sum->Add(cost);
-  if (run_.has_timeline || cuda_.is_reading() ||
-      (run_.cuda.processes.empty() && ++early_spans_ <= kMostSpansBeforeCuda))
-    thread.spans.push_back(span);
+  if (run_.has_timeline || cuda_.is_reading() || IsKeptEarly()) thread.spans.push_back(span);
   cuda_.Hold(sizeof span);
   bytes_held_ += (is_new ? kBytesPerEntry : 0) + (run_.has_timeline ? sizeof span : 0);
 }
@@ -234,7 +233,7 @@ void Records::AddRange(Range range, bool is_finished) {
   bytes_held_ += run_.has_timeline ? size : 0;
   cuda_.Hold(size);
   // One that was open while CUDA was read may hold its launches.
-  if (run_.has_timeline ||
+  if (run_.has_timeline || IsKeptEarly() ||
       (!run_.cuda.processes.empty() && range.start_us * 1000 <= run_.cuda.read_until_ns.value_or(INT64_MAX)))
     run_.ranges.push_back(std::move(range));
 }

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "base/amount.h"
 #include "base/encoding.h"
 #include "base/format.h"
-#include "model/stress_result.h"
 #include "profile/record_kinds.h"
 #include "profile/report/formats.h"
 

@@ -23,7 +23,6 @@ inline constexpr int kErrorJitCompilerNotFound = 221;
 inline constexpr int kErrorUnsupportedPtxVersion = 222;
 inline constexpr int kErrorJitCompilationDisabled = 223;
 inline constexpr int kErrorNotReady = 600;
-inline constexpr int kErrorPeerAccessAlreadyEnabled = 704;
 inline constexpr int kErrorSystemNotReady = 802;
 inline constexpr int kErrorSystemDriverMismatch = 803;
 inline constexpr int kErrorCompatNotSupportedOnDevice = 804;

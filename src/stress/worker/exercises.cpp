@@ -111,6 +111,7 @@ Exercise Reads(OpenGpu& gpu, Outcome& outcome) {
 Exercise HostCopies(OpenGpu& gpu, bool to_host, Outcome& outcome) {
   const Buffer own = AllocateUpTo(gpu, kCopyBytes);
   const Buffer host = gpu.AllocateOnHost(own.bytes);
+  outcome.used_far_memory = host.is_far;
   return {
       .amount_each = static_cast<double>(own.bytes),
       .prepare = [=, &gpu](Pattern pattern) { to_host ? gpu.Fill(own, pattern) : FillOnHost(host, pattern); },
@@ -124,6 +125,21 @@ Exercise HostCopies(OpenGpu& gpu, bool to_host, Outcome& outcome) {
             to_host ? VerifyOnHost(host, pattern, outcome) : gpu.Check(own, pattern);
             gpu.Verify(outcome, "word");
           }};
+}
+
+// Both ways, and `gpu` is current after it. Without such access the driver copies through the host, as it
+// would for a job.
+void SetPeerAccess(OpenGpu& gpu, OpenGpu& peer, bool is_on) {
+  Calls& calls = gpu.calls();
+  for (const auto& [from, to] : {std::pair(&peer, &gpu), std::pair(&gpu, &peer)}) {
+    int can = 0;
+    from->MakeCurrent();
+    calls(cu::kDeviceCanAccessPeer, &can, static_cast<int>(from->device().ordinal),
+          static_cast<int>(to->device().ordinal));
+    if (can != 0)
+      is_on ? calls(cu::kCtxEnablePeerAccess, to->context(), 0)
+            : calls(cu::kCtxDisablePeerAccess, to->context());
+  }
 }
 
 std::vector<Buffer> AllocateAll(OpenGpu& gpu) {
@@ -174,15 +190,7 @@ void Load(OpenGpu& gpu, Work work, double seconds, Outcome& outcome) {
 
 void CopyToPeer(OpenGpu& gpu, OpenGpu& peer, double seconds, Outcome& outcome) {
   Calls& calls = gpu.calls();
-  // Without such access the driver copies through the host, as it would for a job.
-  for (const auto& [from, to] : {std::pair(&peer, &gpu), std::pair(&gpu, &peer)}) {
-    int can = 0;
-    from->MakeCurrent();
-    calls(cu::kDeviceCanAccessPeer, &can, static_cast<int>(from->device().ordinal),
-          static_cast<int>(to->device().ordinal));
-    const int code = can != 0 ? calls.Try(cu::kCtxEnablePeerAccess, to->context(), 0) : 0;
-    calls.Expect(cu::kCtxEnablePeerAccess.name, code == cu::kErrorPeerAccessAlreadyEnabled ? 0 : code);
-  }
+  SetPeerAccess(gpu, peer, true);
   const Buffer own = AllocateUpTo(gpu, kCopyBytes);
   peer.MakeCurrent();
   const Buffer theirs = peer.Allocate(own.bytes);
@@ -202,6 +210,8 @@ void CopyToPeer(OpenGpu& gpu, OpenGpu& peer, double seconds, Outcome& outcome) {
                  gpu.MakeCurrent();
                }},
           seconds, outcome);
+  // Without a switch, a GPU can have eight peers at a time.
+  SetPeerAccess(gpu, peer, false);
 }
 
 void TestPatterns(OpenGpu& gpu, double seconds, Outcome& outcome) {

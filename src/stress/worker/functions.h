@@ -21,6 +21,7 @@
   F(cu, DevicePrimaryCtxRetain, Context*, int) \
   F(cu, CtxSetCurrent, Context) \
   F(cu, CtxEnablePeerAccess, Context, unsigned) \
+  F(cu, CtxDisablePeerAccess, Context) \
   F(cu, ModuleLoadData, Module*, const void*) \
   F(cu, ModuleGetFunction, Kernel*, Module, const char*) \
   F(cu, LaunchKernel, Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, void**, void**) \

@@ -160,9 +160,17 @@ std::string Chains(std::string_view type, int bits, uint64_t minus_one) {
          JudgeSum();
 }
 
+// Each register of ones gets a zero of its own added, or the compiler would copy one into all at every trip.
 std::string Products(const TensorShape& shape, std::string_view before, std::string_view trip) {
-  return Format("  .reg .f32 %s<{}>;\n  .reg .b32 %ones;\n  cvt.u32.u64 %ones, %c;\n{}", shape.accumulators,
-                before) +
+  constexpr uint64_t kOnes = 16;
+  return Format("  .reg .f32 %s<{}>;\n  .reg .b32 %ones<{}>;\n", shape.accumulators, kOnes) +
+         Repeated(kOnes,
+                  [](uint64_t i) {
+                    return Format(
+                        "  shr.u64 %v0, %a, {};\n  add.u64 %v0, %v0, %c;\n  cvt.u32.u64 %ones{}, %v0;\n",
+                        32 + i, i);
+                  }) +
+         std::string(before) +
          Repeated(
              shape.accumulators,
              [](uint64_t i) { return Format("  mov.u32 %r0, {0};\n  cvt.rn.f32.u32 %s{0}, %r0;\n", i); }) +
@@ -174,20 +182,14 @@ std::string Products(const TensorShape& shape, std::string_view before, std::str
          JudgeSum();
 }
 
-std::string Ones(uint64_t count) {
-  return "{" +
-         Repeated(
-             count, [](uint64_t /*unused*/) { return "%ones"; }, ", ") +
-         "}";
-}
-
 std::string WarpTensor() {
   constexpr uint64_t kPerFragment = 8;
   constexpr uint64_t kFragments = kWarpTensor.accumulators / kPerFragment;
   return Products(kWarpTensor, "", Repeated(kFragments * kWarpTensor.products_per_trip, [](uint64_t i) {
-                    return Format("  wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {0}, {1}, {1}, {0};\n",
+                    return Format("  wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {0}, {1}, {2}, {0};\n",
                                   Registers("%s", i % kFragments * kPerFragment, kPerFragment),
-                                  Ones(kPerFragment));
+                                  Registers("%ones", 0, kPerFragment),
+                                  Registers("%ones", kPerFragment, kPerFragment));
                   }));
 }
 
@@ -209,11 +211,11 @@ std::string HopperTensor() {
 )",
              kBlockThreads * kWordsPerThread * 4, kWordsPerThread * 4,
              Repeated(kWordsPerThread,
-                      [](uint64_t i) { return Format("  st.shared.b32 [%r0+{}], %ones;\n", 4 * i); }),
+                      [](uint64_t i) { return Format("  st.shared.b32 [%r0+{}], %ones4;\n", 4 * i); }),
              kStrides);
   const std::string products = Repeated(kHopperTensor.products_per_trip, [](uint64_t /*unused*/) {
     return Format("  wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {}, {}, %at, 1, 1, 1, 0;\n",
-                  Registers("%s", 0, kHopperTensor.accumulators), Ones(4));
+                  Registers("%s", 0, kHopperTensor.accumulators), Registers("%ones", 0, 4));
   });
   return Products(kHopperTensor, matrix,
                   "  wgmma.fence.sync.aligned;\n" + products +

@@ -1,6 +1,9 @@
 #include "stress/worker/open_gpu.h"
 
+#include <linux/mempolicy.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <span>
 
@@ -25,11 +28,21 @@ void Add(const Tally& tally, std::string_view unit, Outcome& outcome) {
   outcome.wrong += static_cast<int64_t>(std::min<uint64_t>(tally.wrong, INT64_MAX - outcome.wrong));
 }
 
+std::string AttributeOf(const std::optional<PciAddress>& pci, const char* name) {
+  return pci ? ReadAttribute(Format("/sys/bus/pci/devices/{}/{}", pci->KernelForm(), name)) : "";
+}
+
+// Containers and cpusets may refuse it.
+bool PreferMemoryOf(int64_t numa_node) {
+  constexpr int64_t kBits = 64;
+  const uint64_t mask = numa_node >= 0 && numa_node < kBits ? uint64_t{1} << numa_node : 0;
+  return mask != 0 && syscall(SYS_set_mempolicy, MPOL_PREFERRED, &mask, kBits + 1) == 0;
+}
+
 // Of those that we may use. Empty if there are none, or the kernel does not know.
 cpu_set_t CpusNear(const std::optional<PciAddress>& pci, const cpu_set_t& allowed) {
   cpu_set_t near{};
-  const std::string list =
-      pci ? ReadAttribute(Format("/sys/bus/pci/devices/{}/local_cpulist", pci->KernelForm())) : "";
+  const std::string list = AttributeOf(pci, "local_cpulist");
   for (std::string_view range : Split(list, ',')) {
     const int64_t first = ParseInt(TakeUntil(range, '-')).value_or(CPU_SETSIZE);
     for (int64_t cpu = first; cpu <= ParseInt(range).value_or(first) && cpu < CPU_SETSIZE; ++cpu)
@@ -135,11 +148,16 @@ Buffer OpenGpu::AllocateOnHost(size_t bytes) {
   sched_getaffinity(0, sizeof allowed, &allowed);
   const cpu_set_t near = CpusNear(device_.id.pci, allowed);
   const bool has_moved = sched_setaffinity(0, sizeof near, &near) == 0;
+  const int64_t numa_node = ParseInt(AttributeOf(device_.id.pci, "numa_node")).value_or(-1);
+  const bool is_preferred = !has_moved && PreferMemoryOf(numa_node);
   void* memory = nullptr;
   const bool has_memory = calls_(cu::kMemAllocHost_v2, &memory, bytes);
   if (has_moved) sched_setaffinity(0, sizeof allowed, &allowed);
-  return has_memory ? Buffer{{memory, [this](void* pinned) { calls_(cu::kMemFreeHost, pinned); }}, bytes}
-                    : Buffer();
+  if (is_preferred) syscall(SYS_set_mempolicy, MPOL_DEFAULT, nullptr, 0);
+  if (!has_memory) return {};
+  return {{memory, [this](void* pinned) { calls_(cu::kMemFreeHost, pinned); }},
+          bytes,
+          numa_node >= 0 && !has_moved && !is_preferred};
 }
 
 void OpenGpu::Launch(const char* kernel, uint64_t a, uint64_t b, uint64_t c, uint64_t d) {

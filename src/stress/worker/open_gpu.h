@@ -23,6 +23,7 @@ struct Pattern {
 struct Buffer {
   std::shared_ptr<void> memory;
   size_t bytes = 0;
+  bool is_far = false;  // on the host, and perhaps not beside the GPU
 
   [[nodiscard]] cu::Address address() const { return reinterpret_cast<cu::Address>(memory.get()); }
 };

@@ -1,5 +1,6 @@
-#include "model/stress_result.h"
+#include "base/amount.h"
 
+#include "base/enum_names.h"
 #include "base/format.h"
 
 namespace gpuvet {
@@ -11,7 +12,13 @@ std::string FormatAmount(double value, std::string_view unit) {
   size_t place = unit == "s" && value < 1 ? 0 : 1;
   if (place == 0) value *= 1000;
   for (; unit != "s" && value >= 999.5 && place + 1 < kPrefixes.size(); ++place) value /= 1000;
-  return Format("{:.{}f} {}{}", value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0, kPrefixes.at(place), unit);
+  const bool is_whole = unit == "B" && place == 1;
+  return Format("{:.{}f} {}{}", value,
+                is_whole        ? 0
+                : value < 9.995 ? 2
+                : value < 99.95 ? 1
+                                : 0,
+                kPrefixes.at(place), unit);
 }
 
 }  // namespace gpuvet
