@@ -278,8 +278,8 @@ def test_a_hung_rank_on_another_node_is_named_with_what_arose_there(tasks):
 
 def test_nodes_that_cannot_start_are_named_together(tasks):
     tasks.make(3)
-    for node in tasks.nodes[1:]:
-        node.hide("libcuda.so.1")
+    tasks.nodes[1].hide("libcuda.so.1")
+    tasks.nodes[2].env["LD_LIBRARY_PATH"] = tasks.nodes[1].env["LD_LIBRARY_PATH"]
     report = tasks.run(*SMALL, "-T", "600")
     assert (report.ids(), report.findings[0]["hosts"]) == (["libcuda.missing"], ["n2", "n3"])
 

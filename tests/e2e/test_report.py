@@ -33,6 +33,17 @@ def test_a_stored_recording_of_each_version_opens_whole(profiler):
     assert [row["total_s"] < 0.01 for row in report["ranges"] if row["not_ended"]] == [True], "it ends with its process"
 
 
+def test_a_stored_recording_with_cuda_opens_whole(profiler):
+    stored = Path(shutil.copy(STORED.with_stem("recording-v1-cuda"), profiler.folder))
+    report = profiler.report(stored.name)
+    assert report == {**report, **json.loads(STORED.with_name("recording-v1-cuda.json").read_text())}
+
+
+def test_a_recording_with_only_its_first_line_claims_no_times(profiler):
+    (profiler.folder / "empty.profile").write_bytes(STORED.read_bytes().partition(b"\n")[0] + b"\n")
+    assert profiler.export("text", "empty.profile").startswith("empty.profile: its times are not known")
+
+
 def test_the_text_has_each_part(profiler):
     text = profiler.export("text", STORED)
     for part in (

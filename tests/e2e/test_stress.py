@@ -211,8 +211,9 @@ def test_one_wrong_bit_in_a_load_is_found(node, model, field, fault):
 
 
 def test_the_profiling_metric_must_follow_the_load(gpus):
-    gpus.sim.gpu(1, gpm5=0)
-    gpus.sim.gpu(2, gpm=0)
+    gpus.sim.every_gpu(gpm=None)
+    gpus.sim.gpu(0, gpm=1)
+    gpus.sim.gpu(1, gpm=1, gpm5=0)
     report = stress(gpus, "load", "-t", "1004", "-d", "2", "--target-max-value")
     assert verdicts(report) == [("stress.metric-still", "fail", 1)]
     assert values(report, "load", "field 1004") == {0: 0.625, 1: 0}
@@ -293,7 +294,7 @@ def test_a_hung_copy_between_gpus_names_the_pair_and_is_not_tried_again(gpus):
 
 
 def test_what_could_not_be_read_is_skipped(gpus):
-    gpus.sim.gpu(1, field3=None)
+    gpus.sim.gpu(1, field3=scenario.NOT_SUPPORTED)
     gpus.sim.gpu(2, fault="error:999", fault_call="nvmlDeviceGetNvLinkState")
     report = stress(gpus, "bandwidth")
     assert report.skip_reasons("stress.ecc-errors") and "NVLinks are not judged" in report.skip_reasons(

@@ -11,6 +11,7 @@ from support.gpu import PEERS
 from support.node import Node, Report
 from support.real import CUPTIS, LIBCUDAS, PARTS, WITHOUT_DEVICES, nvcc
 
+CUDART_11 = "libcudart11.0/usr/lib/x86_64-linux-gnu/libcudart.so.11.0"
 PROGRAM = """#include <cstdio>
 #include <ctime>
 #include <dlfcn.h>
@@ -38,7 +39,7 @@ def modules(tmp_path_factory):
     try:
         node.install_cuda(1)
         node.sim.driver(ptx_folder=folder)
-        assert node.run("stress", "load", "-t", "tensor", "-d", "0.01").returncode == 0
+        assert node.run("stress", "load", "-t", "tensor", "-d", "0.05").returncode == 0
     finally:
         node.close()
     return {re.search(r"\.target (\w+)", path.read_text())[1]: path for path in folder.iterdir()}
@@ -123,7 +124,13 @@ def test_smoke_gives_the_right_finding(node, as_root, libcuda, expected, cuda_er
 def test_a_real_nccl_is_loaded_and_its_refusal_reported(node, as_root, name, version):
     node.install_cuda(1)
     (node.libraries / "libnccl.so.2").unlink()
-    (node.libraries / "libnccl.so.2").symlink_to(PARTS / name / "lib/libnccl.so.2")
+    for library in (
+        f"{name}/lib/libnccl.so.2",
+        "libstdcxx/lib/libstdc++.so.6",
+        "libstdcxx/lib/libgcc_s.so.1",
+        CUDART_11,
+    ):
+        (node.libraries / library.rpartition("/")[2]).symlink_to(PARTS / library)
     alone = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
     result = subprocess.run(
         [*alone, *node.command("stress", "allreduce", "--json", "-e", "4K")],
@@ -183,7 +190,7 @@ def test_a_real_program_behaves_under_profile_as_it_does_alone(profiler, as_root
 )
 def test_a_real_cupti_that_cannot_start_leaves_the_job_alone(profiler, as_root, programs, cupti, libcuda, why):
     report = run_alone_and_profiled(profiler, libcuda, [programs / "12", "start"], ["--cupti", CUPTIS[cupti]])
-    assert [note for note in report["notes"] if why in note and CUPTIS[cupti].name in note], report["notes"]
+    assert [note for note in report["notes"] if why in note and CUPTIS[cupti].resolve().name in note], report["notes"]
 
 
 def test_the_program_of_the_tests_on_hardware_compiles(tmp_path):

@@ -11,13 +11,15 @@ from collections import Counter
 import pytest
 
 from support.browser import chromium
-from support.node import BUILD
+from support.node import BUILD, PROJECT
 from support.profiler import CLANG, NATIVE, PYTHON, assert_split, totals
 from support.real import PARTS
 
 SPEEDSCOPE = PARTS / "speedscope/package/dist/release/index.html"
 FLAMEGRAPH = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 
+TRACKS = """[...document.querySelectorAll("canvas")].map(canvas => [canvas.previousSibling.textContent,
+  canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean)])"""
 # Does what a reader would, and leaves what it saw in the title.
 USE_THE_PAGE = """<script>
 const boxes = () => [...document.querySelectorAll("#flame div")];
@@ -29,11 +31,13 @@ box("thirty").click();
 seen.zoomed = [box("thirty").offsetWidth / byId("flame").offsetWidth, Boolean(box("sixty"))];
 byId("reset").click();
 seen.reset = Boolean(box("sixty"));
-seen.tracks = [...document.querySelectorAll("canvas")].map(canvas => [canvas.previousSibling.textContent,
-  canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean)]);
+seen.tracks = TRACKS;
 seen.images = document.images.length;
 document.title = JSON.stringify(seen);
-</script>"""
+</script>""".replace(
+    "TRACKS", TRACKS
+)
+SEE_THE_TRACKS = f"<script>document.title = JSON.stringify({TRACKS});</script>"
 
 
 def output_of(profiler, *command, **options):
@@ -195,3 +199,22 @@ def test_the_page_can_be_searched_and_zoomed_and_runs_no_name(node, profiler, nv
     assert {"NVTX", "GPU 7"} <= drawn and any(track.startswith("python") for track in drawn)
     (profiler.folder / "page.html").write_text(page)
     chromium(node, f"file://{profiler.folder}/page.html", f"--screenshot={BUILD}/report.png", "--window-size=1400,1700")
+
+
+def test_the_page_has_a_track_for_each_stream_and_the_tables_of_cuda(node, profiler):
+    page = profiler.export("html", PROJECT / "tests/e2e/stored/recording-v1-cuda.profile")
+    (profiler.folder / "page.html").write_text(page + SEE_THE_TRACKS)
+    url = f"file://{profiler.folder}/page.html"
+    dom = chromium(node, url, "--dump-dom", "--window-size=1400,900")
+    drawn = [
+        track for track, has_ink in json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1])) if has_ink
+    ]
+    assert [track.split(":", 1)[1] for track in drawn if " stream " in track] == [
+        "1a:00.0 stream 7",
+        "1a:00.0 stream 8",
+        "1a:00.0 stream 9",
+        "1d:00.0 stream 7",
+    ]
+    assert any(track.startswith("CUDA calls of") for track in drawn)
+    assert re.search(r"<td[^>]*>void gemm&lt;128&gt;", dom) and re.search(r"<h\d[^>]*>Longest idle gaps", dom)
+    chromium(node, url, f"--screenshot={BUILD}/report-cuda.png", "--window-size=1400,1700")
