@@ -33,11 +33,16 @@ else()
   add_link_options(-static-libstdc++ -static-libgcc LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
 endif()
 
+# Most of a file's time to build and to lint is that of its headers, so a folder's files are compiled in batches.
+# Private names must therefore differ within a folder.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 13)
+
 # One library for each folder of src/, with the folders that it may use.
 function(gpuvet_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(${name} STATIC ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
   target_include_directories(${name} PUBLIC src)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
@@ -70,6 +75,7 @@ foreach(path ${rule_paths})
 endforeach()
 configure_file(src/explain/builtin_rules.cpp.in builtin_rules.cpp @ONLY)
 target_sources(explain PRIVATE ${PROJECT_BINARY_DIR}/builtin_rules.cpp)
+set_source_files_properties(${PROJECT_BINARY_DIR}/builtin_rules.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The library that loads into a job needs only the C library. It and the report's page go into the program as bytes.
 file(GLOB inject_sources CONFIGURE_DEPENDS src/inject/*.cpp)

@@ -5,6 +5,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE cli GTest::gtest_main ${RAPIDCHECK})
 target_compile_options(unit_tests PRIVATE -O0)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON)
 
 # The simulated libraries, under the real ones' names, for LD_LIBRARY_PATH.
 add_library(scenario OBJECT sim/scenario.cpp)

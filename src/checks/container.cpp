@@ -53,10 +53,10 @@ void DriverMounted(NodeCase& one) {
       .confidence = Confidence::kLikely;
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"container.no-driver", DriverMounted}});
+constexpr auto kContainerChecks = std::to_array<NodeCheck>({{"container.no-driver", DriverMounted}});
 
 }  // namespace
 
-std::span<const NodeCheck> ContainerChecks() { return kChecks; }
+std::span<const NodeCheck> ContainerChecks() { return kContainerChecks; }
 
 }  // namespace gpuvet

@@ -96,15 +96,15 @@ void JitCache(NodeCase& one) {
               {cache->path, Format("It holds {} MiB, and its limit is {} MiB", *cache->used_mib, limit_mib)});
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"libcuda.missing", LibcudaMissing},
-                                                   {"libcuda.stub", LibcudaStub},
-                                                   {"libcuda.compat", LibcudaCompat},
-                                                   {"libcuda.mismatch", LibcudaMismatch},
-                                                   {"fabric.version", FabricManagerVersion},
-                                                   {"cuda.jit-cache", JitCache}});
+constexpr auto kLibraryChecks = std::to_array<NodeCheck>({{"libcuda.missing", LibcudaMissing},
+                                                          {"libcuda.stub", LibcudaStub},
+                                                          {"libcuda.compat", LibcudaCompat},
+                                                          {"libcuda.mismatch", LibcudaMismatch},
+                                                          {"fabric.version", FabricManagerVersion},
+                                                          {"cuda.jit-cache", JitCache}});
 
 }  // namespace
 
-std::span<const NodeCheck> LibraryChecks() { return kChecks; }
+std::span<const NodeCheck> LibraryChecks() { return kLibraryChecks; }
 
 }  // namespace gpuvet

@@ -10,7 +10,7 @@
 namespace gpuvet {
 namespace {
 
-constexpr size_t kMostEvidence = 5;
+constexpr size_t kMostHostsInEvidence = 5;
 
 void AddTo(std::vector<HostGroup>& groups, const std::string& host, const std::string& reason) {
   auto group = std::ranges::find(groups, reason, &HostGroup::reason);
@@ -43,7 +43,7 @@ void FleetTally::Fold(const std::string& host, Finding finding) {
   }
   ++*same->count;
   if (same->hosts->empty() || same->hosts->back() != host) same->hosts->push_back(host);
-  if (same->evidence.size() < kMostEvidence) same->evidence.push_back(evidence);
+  if (same->evidence.size() < kMostHostsInEvidence) same->evidence.push_back(evidence);
 }
 
 void FleetTally::Add(const std::string& host, const Snapshot& snapshot) {

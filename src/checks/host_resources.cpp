@@ -108,15 +108,15 @@ void OomKills(NodeCase& one) {
   }
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"host.memlock", Memlock},
-                                                   {"host.shm", SharedMemory},
-                                                   {"host.disk-full", FullDisks},
-                                                   {"host.hung-mount", HungMounts},
-                                                   {"host.machine-check", MachineChecks},
-                                                   {"host.oom-kill", OomKills}});
+constexpr auto kResourceChecks = std::to_array<NodeCheck>({{"host.memlock", Memlock},
+                                                           {"host.shm", SharedMemory},
+                                                           {"host.disk-full", FullDisks},
+                                                           {"host.hung-mount", HungMounts},
+                                                           {"host.machine-check", MachineChecks},
+                                                           {"host.oom-kill", OomKills}});
 
 }  // namespace
 
-std::span<const NodeCheck> ResourceChecks() { return kChecks; }
+std::span<const NodeCheck> ResourceChecks() { return kResourceChecks; }
 
 }  // namespace gpuvet

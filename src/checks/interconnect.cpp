@@ -153,15 +153,15 @@ void Iommu(NodeCase& one) {
   one.Skip("the GPUs are in no IOMMU group that gives its type");
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"ib.port-down", PortsDown},
-                                                   {"ib.rate", Rates},
-                                                   {"ib.errors", RisingErrors},
-                                                   {"pcie.aer", Aer},
-                                                   {"pcie.acs", Acs},
-                                                   {"pcie.iommu", Iommu}});
+constexpr auto kInterconnectChecks = std::to_array<NodeCheck>({{"ib.port-down", PortsDown},
+                                                               {"ib.rate", Rates},
+                                                               {"ib.errors", RisingErrors},
+                                                               {"pcie.aer", Aer},
+                                                               {"pcie.acs", Acs},
+                                                               {"pcie.iommu", Iommu}});
 
 }  // namespace
 
-std::span<const NodeCheck> InterconnectChecks() { return kChecks; }
+std::span<const NodeCheck> InterconnectChecks() { return kInterconnectChecks; }
 
 }  // namespace gpuvet

@@ -106,15 +106,15 @@ void DeviceFiles(NodeCase& one) {
   }
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"module.nouveau", Nouveau},
-                                                   {"module.secure-boot", SecureBoot},
-                                                   {"module.uvm", Uvm},
-                                                   {"module.peermem", Peermem},
-                                                   {"module.next-kernel", NextKernel},
-                                                   {"device.files", DeviceFiles}});
+constexpr auto kModuleChecks = std::to_array<NodeCheck>({{"module.nouveau", Nouveau},
+                                                         {"module.secure-boot", SecureBoot},
+                                                         {"module.uvm", Uvm},
+                                                         {"module.peermem", Peermem},
+                                                         {"module.next-kernel", NextKernel},
+                                                         {"device.files", DeviceFiles}});
 
 }  // namespace
 
-std::span<const NodeCheck> ModuleChecks() { return kChecks; }
+std::span<const NodeCheck> ModuleChecks() { return kModuleChecks; }
 
 }  // namespace gpuvet

@@ -49,11 +49,11 @@ void EnrootHook(NodeCase& one) {
     one.Raise(Severity::kFail, {launchers->enroot_hook, "It is installed, and nvidia-container-cli is not"});
 }
 
-constexpr auto kChecks =
+constexpr auto kLauncherChecks =
     std::to_array<NodeCheck>({{"slurm.gres", GresFits}, {"enroot.no-container-cli", EnrootHook}});
 
 }  // namespace
 
-std::span<const NodeCheck> LauncherChecks() { return kChecks; }
+std::span<const NodeCheck> LauncherChecks() { return kLauncherChecks; }
 
 }  // namespace gpuvet

@@ -92,15 +92,15 @@ void UnownedMemory(NodeCase& one) {
   }
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"leftover.nsight", Helpers<Tool::kNsight>},
-                                                   {"leftover.vtune", Helpers<Tool::kVtune>},
-                                                   {"leftover.dcgm", Helpers<Tool::kDcgm>},
-                                                   {"leftover.stuck-process", StuckProcesses},
-                                                   {"leftover.gpu-memory", UnownedMemory}});
+constexpr auto kLeftoverChecks = std::to_array<NodeCheck>({{"leftover.nsight", Helpers<Tool::kNsight>},
+                                                           {"leftover.vtune", Helpers<Tool::kVtune>},
+                                                           {"leftover.dcgm", Helpers<Tool::kDcgm>},
+                                                           {"leftover.stuck-process", StuckProcesses},
+                                                           {"leftover.gpu-memory", UnownedMemory}});
 
 }  // namespace
 
-std::span<const NodeCheck> LeftoverChecks() { return kChecks; }
+std::span<const NodeCheck> LeftoverChecks() { return kLeftoverChecks; }
 
 void CheckEndedJob(const Snapshot& snapshot, const Census& /*census*/, Report& report) {
   constexpr const char* kId = "leftover.job-process";

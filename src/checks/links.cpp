@@ -112,15 +112,15 @@ void FabricHealth(GpuCase& one) {
     one.Raise({"fabric_health"}).severity = *health == "unhealthy" ? Severity::kFail : Severity::kWarn;
 }
 
-constexpr auto kChecks = std::to_array<GpuCheck>({{"pcie.width", PcieWidth},
-                                                  {"pcie.replays", PcieReplays},
-                                                  {"nvlink.down", NvlinksDown},
-                                                  {"nvlink.errors", NvlinkErrors},
-                                                  {"fabric.not-ready", FabricReady},
-                                                  {"fabric.unhealthy", FabricHealth}});
+constexpr auto kLinkChecks = std::to_array<GpuCheck>({{"pcie.width", PcieWidth},
+                                                      {"pcie.replays", PcieReplays},
+                                                      {"nvlink.down", NvlinksDown},
+                                                      {"nvlink.errors", NvlinkErrors},
+                                                      {"fabric.not-ready", FabricReady},
+                                                      {"fabric.unhealthy", FabricHealth}});
 
 }  // namespace
 
-std::span<const GpuCheck> LinkChecks() { return kChecks; }
+std::span<const GpuCheck> LinkChecks() { return kLinkChecks; }
 
 }  // namespace gpuvet

@@ -35,15 +35,15 @@ void RetiredPages(GpuCase& one) {
   }
 }
 
-constexpr auto kChecks = std::to_array<GpuCheck>({{"ecc.uncorrectable", Uncorrectable},
-                                                  {"ecc.sram-threshold", SramThreshold},
-                                                  {"memory.remap-pending", RemapPending},
-                                                  {"memory.remap-failed", RemapFailed},
-                                                  {"memory.retirement-pending", RetirementPending},
-                                                  {"memory.retired-pages", RetiredPages}});
+constexpr auto kMemoryChecks = std::to_array<GpuCheck>({{"ecc.uncorrectable", Uncorrectable},
+                                                        {"ecc.sram-threshold", SramThreshold},
+                                                        {"memory.remap-pending", RemapPending},
+                                                        {"memory.remap-failed", RemapFailed},
+                                                        {"memory.retirement-pending", RetirementPending},
+                                                        {"memory.retired-pages", RetiredPages}});
 
 }  // namespace
 
-std::span<const GpuCheck> MemoryChecks() { return kChecks; }
+std::span<const GpuCheck> MemoryChecks() { return kMemoryChecks; }
 
 }  // namespace gpuvet

@@ -23,13 +23,13 @@ void PendingChange(GpuCase& one, Field current, Field pending) {
 void PendingEccMode(GpuCase& one) { PendingChange(one, "ecc_mode", "ecc_mode_pending"); }
 void PendingMigMode(GpuCase& one) { PendingChange(one, "mig_mode", "mig_mode_pending"); }
 
-constexpr auto kChecks = std::to_array<GpuCheck>({{"gpu.recovery-action", Recovery},
-                                                  {"persistence.off", Persistence},
-                                                  {"ecc.mode-pending", PendingEccMode},
-                                                  {"mig.mode-pending", PendingMigMode}});
+constexpr auto kModeChecks = std::to_array<GpuCheck>({{"gpu.recovery-action", Recovery},
+                                                      {"persistence.off", Persistence},
+                                                      {"ecc.mode-pending", PendingEccMode},
+                                                      {"mig.mode-pending", PendingMigMode}});
 
 }  // namespace
 
-std::span<const GpuCheck> ModeChecks() { return kChecks; }
+std::span<const GpuCheck> ModeChecks() { return kModeChecks; }
 
 }  // namespace gpuvet

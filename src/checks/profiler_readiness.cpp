@@ -43,14 +43,14 @@ void TempFolder(NodeCase& one) {
     one.Raise(Severity::kWarn, {folder->path, DescribeSpace(*folder->space)}, folder->path);
 }
 
-constexpr auto kChecks = std::to_array<NodeCheck>({{"profiler.perf-events", PerfEvents},
-                                                   {"profiler.ptrace", Ptrace},
-                                                   {"profiler.counter-permission", CounterPermission},
-                                                   {"profiler.counter-owner", CounterOwner},
-                                                   {"profiler.temp-folder", TempFolder}});
+constexpr auto kProfilerChecks = std::to_array<NodeCheck>({{"profiler.perf-events", PerfEvents},
+                                                           {"profiler.ptrace", Ptrace},
+                                                           {"profiler.counter-permission", CounterPermission},
+                                                           {"profiler.counter-owner", CounterOwner},
+                                                           {"profiler.temp-folder", TempFolder}});
 
 }  // namespace
 
-std::span<const NodeCheck> ProfilerChecks() { return kChecks; }
+std::span<const NodeCheck> ProfilerChecks() { return kProfilerChecks; }
 
 }  // namespace gpuvet

@@ -59,12 +59,12 @@ void Scripts(NodeCase& one) {
   }
 }
 
-constexpr auto kChecks =
+constexpr auto kSiteChecks =
     std::to_array<NodeCheck>({{"site.expectation", ExpectedValues}, {"site.script", Scripts}});
 
 }  // namespace
 
-std::span<const NodeCheck> SiteChecks() { return kChecks; }
+std::span<const NodeCheck> SiteChecks() { return kSiteChecks; }
 
 void CheckLikeness(const Snapshot& snapshot, const Snapshot* good, Report& report) {
   constexpr const char* kId = "site.unlike";

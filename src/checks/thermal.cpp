@@ -68,15 +68,15 @@ void HardwareSlowdown(GpuCase& one) {
   one.Raise({"hardware_slowdown", "power_w", "sm_clock_mhz"});
 }
 
-constexpr auto kChecks = std::to_array<GpuCheck>({{"temperature.gpu", GpuTemperature},
-                                                  {"temperature.memory", MemoryTemperature},
-                                                  {"temperature.low-limit", LowLimit},
-                                                  {"slowdown.thermal", ThermalSlowdown},
-                                                  {"slowdown.power-brake", PowerBrake},
-                                                  {"slowdown.hardware", HardwareSlowdown}});
+constexpr auto kThermalChecks = std::to_array<GpuCheck>({{"temperature.gpu", GpuTemperature},
+                                                         {"temperature.memory", MemoryTemperature},
+                                                         {"temperature.low-limit", LowLimit},
+                                                         {"slowdown.thermal", ThermalSlowdown},
+                                                         {"slowdown.power-brake", PowerBrake},
+                                                         {"slowdown.hardware", HardwareSlowdown}});
 
 }  // namespace
 
-std::span<const GpuCheck> ThermalChecks() { return kChecks; }
+std::span<const GpuCheck> ThermalChecks() { return kThermalChecks; }
 
 }  // namespace gpuvet

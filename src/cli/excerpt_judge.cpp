@@ -20,7 +20,7 @@ void CiteLines(const saved::Excerpt& excerpt, size_t gpu, const std::vector<std:
   if (!cited.empty()) finding.evidence = std::move(cited);
 }
 
-void Judge(const saved::Excerpt& excerpt, std::string_view text, std::vector<Finding>& findings) {
+void JudgeOne(const saved::Excerpt& excerpt, std::string_view text, std::vector<Finding>& findings) {
   if (excerpt.gpus.empty()) return;
   const std::vector<std::string_view> lines = Split(text, '\n');
   for (size_t gpu = 0; gpu < excerpt.gpus.size(); ++gpu) {
@@ -38,8 +38,8 @@ void Judge(const saved::Excerpt& excerpt, std::string_view text, std::vector<Fin
 
 std::vector<Finding> JudgeExcerpt(std::string_view text) {
   std::vector<Finding> findings;
-  Judge(saved::ReadSmiExcerpt(text), text, findings);
-  Judge(saved::ReadScrape(text), text, findings);
+  JudgeOne(saved::ReadSmiExcerpt(text), text, findings);
+  JudgeOne(saved::ReadScrape(text), text, findings);
   return findings;
 }
 

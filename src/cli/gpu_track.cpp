@@ -13,7 +13,7 @@ namespace {
 
 // A job that is over by then does not pay for the driver's start.
 constexpr Duration kFirstReadingAfter = 200ms;
-constexpr Duration kInterval = 250ms;
+constexpr Duration kGpuTrackInterval = 250ms;
 constexpr Duration kTimeForDriver = 5s;
 
 void Send(const Fd& pipe, profile::GpuPoint point, std::string_view note = {}) {
@@ -25,7 +25,7 @@ void Send(const Fd& pipe, profile::GpuPoint point, std::string_view note = {}) {
 void SendReadings(const CommonOptions& common, const Fd& pipe) {
   Result<CollectOptions> options = PrepareCollection(common, {.fresh_health = false});
   if (!options) return Send(pipe, {}, "the GPUs are not recorded: " + options.error().message);
-  options->interval = kInterval;
+  options->interval = kGpuTrackInterval;
   options->timeout = std::min(options->timeout, kTimeForDriver);
   Send(pipe, {}, profile::kAwaitsDriver);
   Collector collector(*options);

@@ -14,7 +14,7 @@
 namespace gpuvet {
 namespace {
 
-constexpr Duration kInterval = 500ms;
+constexpr Duration kWatchInterval = 500ms;
 constexpr Duration kLinePeriod = 10s;
 
 stress::Observation ObservationOf(const Snapshot& snapshot) {
@@ -82,7 +82,7 @@ int StressTestCommand::Run(const CommonOptions& common) {
     return Fail(kExitUsage, usable.error());
   Result<CollectOptions> collection = PrepareCollection(common, extras);
   if (!collection) return Fail(kExitUsage, collection.error());
-  collection->interval = kInterval;
+  collection->interval = kWatchInterval;
   const Thresholds& thresholds = collection->settings.thresholds;
   if (!options_.max_temperature_c) options_.max_temperature_c = thresholds.temperature_fail_c;
   options_.unowned_memory_mib = thresholds.unowned_memory_mib;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr StateFile kTimeoutsFile{"/timeouts.json", "gpuvet-timeouts", 1};
 constexpr StateFile kDrainsFile{"/drains.json", "gpuvet-drains", 1};
-constexpr Duration kLockPatience = 500ms;
+constexpr Duration kHookLockPatience = 500ms;
 
 // Not the run folder itself, where each change looks like a release.
 std::string Folder() { return RunFolder() + "/hooks"; }
@@ -59,7 +59,7 @@ std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& sn
         list.timeouts, [&](const Timeout& one) { return one.node == node && one.what == key_of(finding); });
   };
   const TimeoutList seen =
-      ChangeState<TimeoutList>(Folder(), kTimeoutsFile, kLockPatience, [&](TimeoutList& list) {
+      ChangeState<TimeoutList>(Folder(), kTimeoutsFile, kHookLockPatience, [&](TimeoutList& list) {
         const TimeoutList before = list;
         std::erase_if(list.timeouts, [&](const Timeout& one) { return one.node == node; });
         for (const Finding& finding : findings) {
@@ -77,7 +77,7 @@ std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& sn
 }
 
 void RememberCauses(const std::string& node, const std::vector<Finding>& findings, bool is_new_drain) {
-  ChangeState<Drains>(StateFolder(), kDrainsFile, kLockPatience, [&](Drains& drains) {
+  ChangeState<Drains>(StateFolder(), kDrainsFile, kHookLockPatience, [&](Drains& drains) {
     std::string& lines = drains.causes[node];
     if (is_new_drain) lines.clear();
     for (const Finding& finding : findings) {

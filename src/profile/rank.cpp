@@ -22,7 +22,6 @@ constexpr auto kLaunchers = std::to_array<Launcher>({
     {"LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
     {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
 });
-constexpr int64_t kMostRanks = 1'000'000;
 
 }  // namespace
 

@@ -6,6 +6,8 @@
 
 namespace gpuvet::profile {
 
+inline constexpr int64_t kMostRanks = 1'000'000;
+
 // A process's place in a parallel job, as its launcher put it into the environment.
 struct Rank {
   int64_t number = 0;

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/text.h"
 #include "model/host_range.h"
+#include "render/report_text.h"
 
 namespace gpuvet {
 namespace {
@@ -15,7 +16,6 @@ constexpr size_t kMostGroups = 5;
 constexpr size_t kMostKeys = 3;
 constexpr size_t kWidestHosts = 40;
 constexpr size_t kWidestText = 110;
-constexpr auto kLabels = Names("INFO", "WARN", "FAIL");
 
 class Screen {
  public:
@@ -82,7 +82,8 @@ std::string RenderFleet(const FleetReport& fleet, const Terminal& terminal) {
   Screen screen;
   for (const Finding& finding : screen.First(fleet.report.findings, kMostFindings)) {
     screen.Add(
-        kLabels.at(static_cast<size_t>(finding.severity)), InkOf(finding.severity), finding.hosts.value(),
+        kSeverityLabels.at(static_cast<size_t>(finding.severity)), InkOf(finding.severity),
+        finding.hosts.value(),
         Format("{}{} [{}]", finding.gpu ? finding.gpu->Label() + ": " : "", finding.title, finding.id));
   }
   std::vector<NodeGroup> odd = fleet.differences.groups;

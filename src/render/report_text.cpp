@@ -42,7 +42,6 @@ std::string NameGpus(const std::vector<GpuId>& gpus) {
 }
 
 std::string Headline(Group group, const Terminal& terminal) {
-  static constexpr auto kLabels = Names("INFO", "WARN", "FAIL");
   const Finding& first = group.front();
   std::vector<GpuId> gpus;
   for (const Finding& finding : group) {
@@ -52,10 +51,11 @@ std::string Headline(Group group, const Terminal& terminal) {
                               : first.nvswitch ? "NVSwitch " + first.nvswitch->KernelForm() + ": "
                                                : "";
   const std::string repeats = group.size() == 1 && first.count > 1 ? Format(" ({} times)", *first.count) : "";
-  return Format("{}  {}  {}\n",
-                terminal.Paint(InkOf(first.severity), kLabels.at(static_cast<size_t>(first.severity))),
-                terminal.Paint(Ink::kBold, subject + first.title + repeats),
-                terminal.Paint(Ink::kDim, "[" + first.id + "]"));
+  return Format(
+      "{}  {}  {}\n",
+      terminal.Paint(InkOf(first.severity), kSeverityLabels.at(static_cast<size_t>(first.severity))),
+      terminal.Paint(Ink::kBold, subject + first.title + repeats),
+      terminal.Paint(Ink::kDim, "[" + first.id + "]"));
 }
 
 std::string EvidenceLine(const Evidence& evidence, bool numbered, const Terminal& terminal) {

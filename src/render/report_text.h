@@ -8,6 +8,8 @@
 
 namespace gpuvet {
 
+inline constexpr auto kSeverityLabels = Names("INFO", "WARN", "FAIL");
+
 // Each finding in full, what was skipped and acknowledged, and a last line with the verdict.
 // `why_stopped` is for work that ended early.
 std::string RenderReport(const Report& report, const Terminal& terminal, std::string_view why_stopped = {});

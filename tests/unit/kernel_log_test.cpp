@@ -16,7 +16,7 @@ std::vector<Sighting> Scan(std::string_view log) {
   return scanner.TakeSightings();
 }
 
-std::string Summary(std::string_view log) {
+std::string EventsIn(std::string_view log) {
   std::vector<std::string> found;
   for (const Sighting& sighting : Scan(log)) {
     const LoggedFault& fault = sighting.latest;
@@ -57,17 +57,18 @@ constexpr std::array<std::pair<const char*, const char*>, 14> kSpellings = {{
 TEST(LogScanner, ReadsEachSpellingBehindEachPrefix) {
   for (const std::string_view prefix : kPrefixes) {
     for (const auto& [message, expected] : kSpellings)
-      EXPECT_EQ(Summary(Format("{}{}", prefix, message)), expected) << prefix;
+      EXPECT_EQ(EventsIn(Format("{}{}", prefix, message)), expected) << prefix;
   }
 }
 
 TEST(LogScanner, JoinsAMessageOfSeveralLines) {
   for (const char* separator : {"\n               ", "#012", "\\x0a"}) {
-    EXPECT_EQ(Summary(Format("[ 1.5] NVRM: The NVIDIA GPU 0000:b3:00.0{0}NVRM: (PCI ID: 10de:26b5) installed "
-                             "in this system has{0}"
-                             "NVRM: fallen off the bus and is not responding to commands.",
-                             separator)),
-              "gpu.off-bus 0000:b3:00.0");
+    EXPECT_EQ(
+        EventsIn(Format("[ 1.5] NVRM: The NVIDIA GPU 0000:b3:00.0{0}NVRM: (PCI ID: 10de:26b5) installed "
+                        "in this system has{0}"
+                        "NVRM: fallen off the bus and is not responding to commands.",
+                        separator)),
+        "gpu.off-bus 0000:b3:00.0");
   }
 }
 
@@ -78,7 +79,7 @@ TEST(LogScanner, IgnoresLookAlikesAndTextThatUsersCanPlant) {
         "6,1,1,-;kernel: NVRM: X[7]: segfault at 0 in NVRM: Xid (PCI:0000:01:00): 79, x[4+1]",
         "4,1,1,-;process '1:1 kernel: NVRM: Xid (PCI:0000:01:00): 79, ' started with executable stack",
         "4,1,1,-;NVRM: GPU 0000:01:00.0: RmInitAdapter succeeded", "NVRM: Xid (PCI:0000:01:00): , nothing"}) {
-    EXPECT_EQ(Summary(line), "") << line;
+    EXPECT_EQ(EventsIn(line), "") << line;
   }
 }
 

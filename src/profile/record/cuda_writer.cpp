@@ -12,7 +12,7 @@ namespace {
 
 using inject::CudaKind;
 
-constexpr size_t kMostInTable = 20'000;
+constexpr size_t kMostCudaNames = 20'000;
 // The GPU's clock is matched to the CPU's only so well.
 constexpr int64_t kClockErrorNs = 1'000'000'000;
 
@@ -26,7 +26,7 @@ std::string WithoutVersion(std::string_view call) {
 }  // namespace
 
 uint64_t CudaWriter::ProcessOf(const inject::CudaBatch& batch) {
-  if (processes_.size() >= kMostInTable) processes_.erase(processes_.begin());
+  if (processes_.size() >= kMostCudaNames) processes_.erase(processes_.begin());
   const auto [entry, is_new] = processes_.try_emplace({batch.pid, batch.started_ns}, process_count_);
   if (!is_new) return entry->second;
   const auto started_ns = static_cast<int64_t>(std::min<uint64_t>(batch.started_ns, NowNs()));
@@ -39,7 +39,7 @@ uint64_t CudaWriter::ProcessOf(const inject::CudaBatch& batch) {
 uint64_t CudaWriter::TrackOf(uint64_t process, const inject::CudaItem& item, std::string_view gpu) {
   const bool is_stream = item.kind == CudaKind::kKernel || item.kind == CudaKind::kCopy;
   const uint64_t device = is_stream ? uint64_t{item.device} + 1 : 0;
-  if (tracks_.size() >= kMostInTable) tracks_.clear();
+  if (tracks_.size() >= kMostCudaNames) tracks_.clear();
   const auto [entry, is_new] = tracks_.try_emplace({process, device << 32 | item.lane}, track_count_);
   if (!is_new) return entry->second;
   const std::optional<PciAddress> address = PciAddress::Parse(gpu);
@@ -49,7 +49,7 @@ uint64_t CudaWriter::TrackOf(uint64_t process, const inject::CudaItem& item, std
 }
 
 uint64_t CudaWriter::NameOf(std::string_view raw, CudaKind kind) {
-  if (names_.size() >= kMostInTable) names_.clear();
+  if (names_.size() >= kMostCudaNames) names_.clear();
   const auto [entry, is_new] = names_.try_emplace(std::string(raw));
   if (is_new) entry->second = writer_.Intern(kind == CudaKind::kCall ? WithoutVersion(raw) : Demangled(raw));
   return entry->second;

@@ -9,15 +9,15 @@ namespace gpuvet::profile {
 namespace {
 
 // About 40 million events. Their analysis takes as much again.
-constexpr size_t kMostBytesHeld = 1024 * kMiB;
-constexpr size_t kBytesPerEntry = 256;
+constexpr size_t kMostCudaBytesHeld = 1024 * kMiB;
+constexpr size_t kBytesPerCudaEntry = 256;
 constexpr auto kLongestRunNs = static_cast<uint64_t>(kLongestRunUs) * 1000;
 
 }  // namespace
 
 void CudaRecords::Hold(size_t bytes) {
   if (is_reading() &&
-      ((bytes_held_ += bytes) > kMostBytesHeld || cuda_.names.size() == CudaEvent::kMostNames))
+      ((bytes_held_ += bytes) > kMostCudaBytesHeld || cuda_.names.size() == CudaEvent::kMostNames))
     cuda_.read_until_ns = end_ns_;
 }
 
@@ -49,7 +49,7 @@ uint64_t CudaRecords::NameOf(uint64_t string, CudaKind kind) {
   if (!is_new) return known->second;
   const auto [name, is_new_name] = names_.try_emplace({kind, strings_[string]}, cuda_.names.size());
   if (is_new_name) cuda_.names.push_back(name->first);
-  Hold(kBytesPerEntry + 3 * strings_[string].size());
+  Hold(kBytesPerCudaEntry + 3 * strings_[string].size());
   return known->second = name->second;
 }
 

@@ -9,10 +9,10 @@
 namespace gpuvet::profile {
 namespace {
 
-constexpr size_t kMostLanes = 16;
+constexpr size_t kMostCudaLanes = 16;
 constexpr std::array kCategories = {"cuda_call", "kernel", "copy", "compile"};
 
-std::string Microseconds(int64_t time_ns) { return Format("{}.{:03}", time_ns / 1000, time_ns % 1000); }
+std::string AsMicroseconds(int64_t time_ns) { return Format("{}.{:03}", time_ns / 1000, time_ns % 1000); }
 
 }  // namespace
 
@@ -40,14 +40,14 @@ std::vector<size_t> TracksToShow(const CudaTrace& cuda, size_t most) {
 
 std::vector<PlacedEvent> InLanes(const CudaTrace& cuda, std::vector<size_t> places) {
   std::ranges::stable_sort(places, {}, [&](size_t place) { return cuda.events[place].start_ns; });
-  std::map<uint32_t, std::array<int64_t, kMostLanes>> ends_ns;
+  std::map<uint32_t, std::array<int64_t, kMostCudaLanes>> ends_ns;
   std::vector<PlacedEvent> placed;
   placed.reserve(places.size());
   for (const size_t place : places) {
     const CudaEvent& event = cuda.events[place];
     auto& ends = ends_ns[event.track];
     size_t lane = 0;
-    while (lane + 1 < kMostLanes && ends.at(lane) > event.start_ns) ++lane;
+    while (lane + 1 < kMostCudaLanes && ends.at(lane) > event.start_ns) ++lane;
     ends.at(lane) = event.end_ns();
     placed.push_back({place, lane});
   }
@@ -118,7 +118,7 @@ void AppendTraceEvents(const Run& run, int64_t offset_us, int64_t& last_id,
   for (const auto& [place, lane] : InLanes(cuda, std::move(places))) {
     const CudaEvent& event = cuda.events[place];
     const std::string where =
-        Format(R"({},"ts":{})", ids_of(event.track, lane), Microseconds(offset_us * 1000 + event.start_ns));
+        Format(R"({},"ts":{})", ids_of(event.track, lane), AsMicroseconds(offset_us * 1000 + event.start_ns));
     std::string arguments = Format(R"("correlation":{})", event.correlation);
     if (cuda.KindOf(event) == CudaKind::kCopy) arguments += Format(R"(,"bytes":{})", bytes[place]);
     const CudaEvent* launch = cuda.IsOnGpu(event) ? links.LaunchOf(event) : nullptr;
@@ -130,12 +130,12 @@ void AppendTraceEvents(const Run& run, int64_t offset_us, int64_t& last_id,
     }
     text += Format(",\n{{\"ph\":\"X\",\"name\":{},\"cat\":\"{}\",{},\"dur\":{},\"args\":{{{}}}}}",
                    names[event.name], kCategories.at(static_cast<size_t>(cuda.KindOf(event))), where,
-                   Microseconds(event.end_ns() - event.start_ns), arguments);
+                   AsMicroseconds(event.end_ns() - event.start_ns), arguments);
     if (launch == nullptr) continue;
     const std::string arrow = Format(R"("name":"launch","cat":"launch","id":{})", ++last_id);
     const std::string& from = ids_of(launch->track, 0);
     text += Format(",\n{{\"ph\":\"s\",{0},{1},\"ts\":{2}}},\n{{\"ph\":\"f\",\"bp\":\"e\",{0},{3}}}", arrow,
-                   from, Microseconds(offset_us * 1000 + launch->start_ns), where);
+                   from, AsMicroseconds(offset_us * 1000 + launch->start_ns), where);
   }
 }
 

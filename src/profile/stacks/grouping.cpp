@@ -12,7 +12,6 @@ namespace {
 
 constexpr size_t kMostGroupsInHeadline = 4;
 constexpr size_t kMostNumbersInHeadline = 3;
-constexpr int64_t kMostRanks = 1'000'000;
 
 std::string Folded(const std::vector<int64_t>& numbers) {
   std::vector<std::string> words;

@@ -20,7 +20,7 @@ namespace gpuvet::profile {
 namespace {
 
 constexpr int kLooks = 12;
-constexpr size_t kMostThreads = 1024;
+constexpr size_t kMostThreadsLookedAt = 1024;
 constexpr size_t kMostFramesShown = 200;
 constexpr Duration kTimeToStop = 2s;
 
@@ -133,7 +133,7 @@ Motion MotionOf(const std::vector<ThreadStack>& looks, const ThreadStack& usual,
 std::vector<ThreadStack> OtherThreads(Watcher& watcher, pid_t pid, pid_t main) {
   std::vector<ThreadStack> threads;
   std::vector<pid_t> ids = ThreadsOf(pid);
-  ids.resize(std::min(ids.size(), kMostThreads));
+  ids.resize(std::min(ids.size(), kMostThreadsLookedAt));
   for (const pid_t tid : ids) {
     if (tid == main) continue;
     ThreadStack thread = watcher.Look(tid);

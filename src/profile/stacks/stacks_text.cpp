@@ -8,7 +8,7 @@
 namespace gpuvet::profile {
 namespace {
 
-constexpr size_t kLongestName = 100;
+constexpr size_t kLongestFrameName = 100;
 constexpr size_t kFramesOfHelpers = 8;
 constexpr int64_t kBusyPercent = 20;
 constexpr auto kMotions =
@@ -24,7 +24,7 @@ std::string FrameLines(const std::vector<StackFrame>& frames, size_t most, const
                                              : frame.module.substr(frame.module.rfind('/') + 1);
     text += Format("    {}  {}\n",
                    terminal.Paint(frame.python ? Ink::kCyan : Ink::kPlain,
-                                  Shorten(Printable(frame.function), kLongestName)),
+                                  Shorten(Printable(frame.function), kLongestFrameName)),
                    terminal.Paint(Ink::kDim, where));
   }
   return frames.size() > most ? text + Format("    ({} more)\n", frames.size() - most) : text;

@@ -6,7 +6,7 @@
 namespace gpuvet::profile {
 namespace {
 
-constexpr size_t kMostThreads = 4096;
+constexpr size_t kMostPythonThreads = 4096;
 constexpr size_t kMostCodes = 20'000;
 constexpr uint64_t kLongestText = 1024;
 constexpr uint64_t kLongestLineTable = 262'144;
@@ -81,7 +81,7 @@ bool Python::IsThread(MemoryView& memory, uint64_t state, pid_t inner_tid) const
 }
 
 uint64_t Python::FindThread(MemoryView& memory, pid_t inner_tid) {
-  if (threads_.size() > kMostThreads) threads_.clear();
+  if (threads_.size() > kMostPythonThreads) threads_.clear();
   auto& [state, misses, looked_at] = threads_[inner_tid];
   // Many threads never run Python, and the list is not walked for each of their samples.
   if (state != 0 ? IsThread(memory, state, inner_tid)
@@ -90,9 +90,9 @@ uint64_t Python::FindThread(MemoryView& memory, pid_t inner_tid) {
   looked_at = Now();
   size_t seen = 0;
   for (uint64_t interpreter = memory.At(runtime_ + layout_.first_interpreter);
-       interpreter != 0 && ++seen < kMostThreads;
+       interpreter != 0 && ++seen < kMostPythonThreads;
        interpreter = memory.At(interpreter + layout_.next_interpreter)) {
-    for (state = memory.At(interpreter + layout_.first_thread); state != 0 && ++seen < kMostThreads;
+    for (state = memory.At(interpreter + layout_.first_thread); state != 0 && ++seen < kMostPythonThreads;
          state = memory.At(state + layout_.next_thread)) {
       // Before 3.12, the state of a thread that is starting has its parent's id, and no frame.
       if (IsThread(memory, state, inner_tid) && TopFrameOf(memory, state) != 0) return state;

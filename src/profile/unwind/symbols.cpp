@@ -15,7 +15,7 @@
 namespace gpuvet::profile {
 namespace {
 
-constexpr size_t kLongestName = 2000;
+constexpr size_t kLongestSymbol = 2000;
 
 std::string BuildIdOf(Elf* elf) {
   const void* bytes = nullptr;
@@ -53,10 +53,10 @@ std::string Demangled(std::string_view symbol) {
   for (const char* part : {".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"})
     end = std::min(end, name.find(part));
   const std::string plain = name.substr(0, end);
-  if (!plain.starts_with("_Z")) return plain.substr(0, kLongestName);
+  if (!plain.starts_with("_Z")) return plain.substr(0, kLongestSymbol);
   const std::unique_ptr<char, void (*)(void*)> text(
       abi::__cxa_demangle(plain.c_str(), nullptr, nullptr, nullptr), free);
-  return std::string(text != nullptr ? text.get() : plain).substr(0, kLongestName);
+  return std::string(text != nullptr ? text.get() : plain).substr(0, kLongestSymbol);
 }
 
 bool MayHaveLines(const ElfImage& image, const std::string& path, const std::string& root) {

@@ -10,13 +10,11 @@
 #include "base/version.h"
 #include "binary/driver_library.h"
 #include "binary/library_search.h"
+#include "sources/host/open_devices.h"
 #include "sources/host/survey.h"
 
 namespace gpuvet::host {
 namespace {
-
-constexpr int kDriverMajor = 195;
-constexpr int kControlMinor = 255;
 
 std::optional<DriverLibrary> FindDriverLibrary(const Root& root, const SurveyQuery& query,
                                                std::string_view name) {

@@ -14,7 +14,7 @@ constexpr size_t kLongestId = 128;
 constexpr size_t kMostJobsPerFile = 64;
 constexpr size_t kLargestMappingFile = size_t{64} * 1024;
 constexpr size_t kShortContainerId = 12;
-constexpr int kDeepestAncestry = 32;
+constexpr int kDeepestStep = 32;
 
 // It goes into labels and suggested commands, and a job's owner can choose what some of its sources say.
 std::optional<Job> JobNamed(std::string_view id, const char* scheduler) {
@@ -59,7 +59,7 @@ void ReadPath(std::string_view path, CgroupPlace& place) {
 
 // The step's daemon has the title "slurmstepd: [123.0]".
 std::optional<Job> JobOfAncestors(const Root& root, int64_t pid) {
-  for (int depth = 0; depth < kDeepestAncestry && pid > 1; ++depth) {
+  for (int depth = 0; depth < kDeepestStep && pid > 1; ++depth) {
     const auto stat = ParseProcessStat(ReadAttribute(root / Format("/proc/{}/stat", pid)));
     if (!stat) break;
     if (stat->name == "slurmstepd") {

@@ -10,7 +10,7 @@ namespace gpuvet::host {
 namespace {
 
 constexpr int kDeepestInclude = 3;
-constexpr size_t kMostDevices = 1024;
+constexpr size_t kMostGresDevices = 1024;
 
 // The Key=Value pairs of each line of one of Slurm's files, and of those that it includes. Keys are in lower
 // case.
@@ -73,7 +73,7 @@ void AddDevices(const Root& root, const TextMap& line, Gres& gres) {
   const std::vector<std::string> files =
       ExpandHosts(ValueIn(line, one_gpu ? "multiplefiles" : "file")).value_or({});
   for (const std::string& file : files) {
-    if (gres.devices.size() + gres.absent_devices.size() >= kMostDevices) break;
+    if (gres.devices.size() + gres.absent_devices.size() >= kMostGresDevices) break;
     if (!Exists(root / file)) gres.absent_devices.push_back(file);
     if ((!one_gpu || file == files[0]) && std::ranges::count(gres.devices, file) == 0)
       gres.devices.push_back(file);

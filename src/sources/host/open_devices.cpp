@@ -19,8 +19,6 @@
 namespace gpuvet::host {
 namespace {
 
-constexpr unsigned kDriverMajor = 195;
-constexpr unsigned kControlMinor = 255;
 constexpr unsigned kModesetMinor = 254;
 
 struct FileKind {

@@ -8,6 +8,9 @@
 
 namespace gpuvet::host {
 
+inline constexpr unsigned kDriverMajor = 195;
+inline constexpr unsigned kControlMinor = 255;
+
 struct OpenDevices {
   std::vector<std::string> devices;
   bool has_descriptor = false;  // and not only a mapping
