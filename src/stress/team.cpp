@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/files.h"
 #include "base/format.h"
 #include "base/stop.h"
 #include "model/host_range.h"
@@ -21,6 +22,8 @@ constexpr Duration kWordPeriod = 200ms;
 constexpr Duration kTimeForEchoes = 1s;
 constexpr Duration kTimeToClose = 15s;
 constexpr size_t kSpareStrangers = 64;
+// A task's first word has its GPUs, and at most about 1 MiB that its workers have printed.
+constexpr size_t kLargestWordOfStranger = 2 * kMiB;
 
 // The leader's word. Without a new round it only says that the leader lives.
 struct Order {
@@ -164,8 +167,10 @@ Team::Team(Session& session, Meeting meeting, std::function<void(const std::stri
 
 void Team::Hear(Link& link) {
   while (const std::optional<std::string> word = link.channel.Receive()) {
-    std::optional<TaskState> state = FromWire<TaskState>(*word);
-    if (!state || state->key != KeyOf(meeting_) || state->standings.size() != state->gpus.size() ||
+    // Anybody can reach the port, so nothing is decoded before the key, which comes first.
+    const bool is_ours = word->starts_with(ToWire(KeyOf(meeting_)));
+    std::optional<TaskState> state = is_ours ? FromWire<TaskState>(*word) : std::nullopt;
+    if (!state || state->standings.size() != state->gpus.size() ||
         (link.words > 0 && state->gpus.size() != link.state.gpus.size())) {
       link.channel = Channel(Fd());
       continue;
@@ -173,6 +178,7 @@ void Team::Hear(Link& link) {
     on_output_(state->output);
     link.state = std::move(*state);
     ++link.words;
+    link.channel.AcceptUpTo(Channel::kLargestMessage);
   }
 }
 
@@ -180,6 +186,7 @@ void Team::Admit(const Fd& listener) {
   while (Fd socket{accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
     SendPromptly(socket);
     strangers_.push_back({Channel(std::move(socket))});
+    strangers_.back().channel.AcceptUpTo(kLargestWordOfStranger);
     if (strangers_.size() > static_cast<size_t>(meeting_.tasks) + kSpareStrangers) strangers_.pop_front();
   }
   for (auto link = strangers_.begin(); link != strangers_.end();) {

@@ -7,14 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "base/files.h"
-
 namespace gpuvet {
-namespace {
-
-constexpr size_t kLargestMessage = 64 * kMiB;
-
-}  // namespace
 
 void Channel::Send(std::string_view message) {
   const auto size = static_cast<uint32_t>(message.size());
@@ -35,7 +28,7 @@ std::optional<std::string> Channel::TakeMessage() {
   uint32_t size = 0;
   if (incoming_.size() < sizeof size) return std::nullopt;
   std::memcpy(&size, incoming_.data(), sizeof size);
-  if (size > kLargestMessage) closed_ = true;
+  if (size > most_bytes_) closed_ = true;
   if (incoming_.size() < sizeof size + size) return std::nullopt;
   std::string message = incoming_.substr(sizeof size, size);
   incoming_.erase(0, sizeof size + size);

@@ -13,7 +13,12 @@ namespace gpuvet {
 // Whole messages over a stream socket. No method blocks.
 class Channel {
  public:
+  static constexpr size_t kLargestMessage = size_t{64} << 20;
+
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+  // The announcement of a larger message closes the channel.
+  void AcceptUpTo(size_t message_bytes) { most_bytes_ = message_bytes; }
 
   void Send(std::string_view message);
   // Sends more of what Send() could not, and returns the next message if all of it has arrived.
@@ -31,6 +36,7 @@ class Channel {
   Fd socket_;
   std::string incoming_;
   std::string outgoing_;
+  size_t most_bytes_ = kLargestMessage;
   bool closed_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "model/fields.h"
 #include "model/pci_address.h"
@@ -22,6 +23,10 @@ concept PlainBytes = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_sam
 
 // In place of the index of a reading's state. Most readings of a MIG instance are blank.
 inline constexpr uint8_t kBlankReading = 4;
+
+// For the lists and maps of one message, where a single byte can stand for an element of hundreds. A node
+// with 50,000 notable processes takes less than a tenth of it.
+inline constexpr size_t kMostDecodedBytes = 256 * kMiB;
 
 class WireWriter {
  public:
@@ -108,6 +113,15 @@ class WireReader {
     return taken;
   }
 
+  // The number of elements that follow, or 0 if there is no room for them.
+  size_t TakeCount(size_t bytes_each) {
+    const size_t count = Get<uint32_t>();
+    intact_ = intact_ && count <= room_bytes_ / bytes_each;
+    if (!intact_) return 0;
+    room_bytes_ -= count * bytes_each;
+    return count;
+  }
+
   template <class T>
   void Fill(T& value) {
     if constexpr (PlainBytes<T>) {
@@ -126,13 +140,14 @@ class WireReader {
     }
   }
   void Fill(TextMap& map) {
-    for (auto left = Get<uint32_t>(); left > 0 && intact_; --left) Fill(map[Get<std::string>()]);
+    constexpr size_t kNodeBytes = sizeof(TextMap::value_type) + 4 * sizeof(void*);
+    for (size_t left = TakeCount(kNodeBytes); left > 0 && intact_; --left) Fill(map[Get<std::string>()]);
   }
   void Fill(bool& flag) { flag = Get<uint8_t>() != 0; }
   void Fill(std::string& text) { text = Take(Get<uint32_t>()); }
   template <class T>
   void Fill(std::vector<T>& values) {
-    for (auto left = Get<uint32_t>(); left > 0 && intact_; --left) Fill(values.emplace_back());
+    for (size_t left = TakeCount(sizeof(T)); left > 0 && intact_; --left) Fill(values.emplace_back());
   }
   template <class T>
   void Fill(std::optional<T>& value) {
@@ -156,6 +171,7 @@ class WireReader {
   }
 
   std::string_view rest_;
+  size_t room_bytes_ = kMostDecodedBytes;
   bool intact_ = true;
 };
 

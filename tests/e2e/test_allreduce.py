@@ -240,6 +240,17 @@ def test_a_task_that_never_comes_is_named_and_strangers_are_ignored(tasks):
     assert finding["title"].endswith("task 1 on n2") and finding["hosts"] == ["n2"]
 
 
+def test_a_stranger_that_announces_a_large_message_is_hung_up_on(tasks):
+    tasks.make(2)
+    tasks.start(*SMALL, "-T", "300", without=[1])
+    with wait_for(lambda: connect(tasks.port)) as stranger:
+        stranger.settimeout(60)
+        stranger.sendall((3 << 20).to_bytes(4, "little"))
+        assert stranger.recv(1) == b""
+    tasks.start(*SMALL, without=[0])
+    assert tasks.report().exit_status == 0
+
+
 def connect(port):
     try:
         return socket.create_connection(("127.0.0.1", port))

@@ -2,7 +2,10 @@
 
 #include <bit>
 
+#include "model/host.h"
+#include "stress/messages.h"
 #include "stress/tournament.h"
+#include "worker/wire.h"
 
 namespace gpuvet::stress {
 namespace {
@@ -37,6 +40,25 @@ TEST(Tournament, NamesAnyMinorityOfSlowNodesAndNoOther) {
       ASSERT_EQ(NamedOf(count, slow), slow) << count << " nodes";
     }
   }
+}
+
+TEST(Wire, TakesTheLargestHonestMessages) {
+  using Steps = std::vector<std::optional<Step>>;
+  EXPECT_TRUE(FromWire<Steps>(ToWire(Steps(100'000, Step()))));
+  EXPECT_TRUE(
+      FromWire<Host>(ToWire(Host{.processes = ProcessTable{.notable = std::vector<HostProcess>(50'000)}})));
+}
+
+TEST(Wire, RefusesAMessageThatWouldSwellPastTheLimit) {
+  using Steps = std::vector<std::optional<Step>>;
+  const auto blanks = [](size_t bytes) {
+    const size_t count = bytes / sizeof(Steps::value_type) + 1;
+    return ToWire(static_cast<uint32_t>(count)) + std::string(count, '\0');
+  };
+  EXPECT_FALSE(FromWire<Steps>(blanks(kMostDecodedBytes)));
+  EXPECT_TRUE(FromWire<std::vector<Steps>>(ToWire(uint32_t{1}) + blanks(kMiB)));
+  EXPECT_FALSE(
+      FromWire<std::vector<Steps>>(ToWire(uint32_t{2}) + blanks(kMiB) + blanks(kMostDecodedBytes - kMiB)));
 }
 
 }  // namespace
