@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -192,3 +193,22 @@ def test_a_wait_that_the_kernel_does_not_repeat_is_not_failed(profiler, launch):
     for _ in range(4):
         assert stacks(profiler, job, "--watch", 0.2).returncode == 0
     assert len(profiler.survivors()) == 9
+
+
+@pytest.mark.parametrize("link", ["gnu_debugaltlink", "gnu_debuglink", "dwo"])
+def test_a_pipe_in_place_of_a_debug_file_is_not_opened(profiler, launch, link):
+    def run(*words):
+        subprocess.run(words, cwd=profiler.folder, check=True)
+
+    (profiler.folder / "idle.c").write_text("int pause(void);\nint main(void) { pause(); }\n")
+    run("gcc", "-gdwarf-4", "-S", "-dA", *(["-gsplit-dwarf"] if link == "dwo" else []), "idle.c")
+    source, pipe = profiler.folder / "idle.s", profiler.folder / "idle.dwo"
+    # As dwz does, which moves the strings to the linked file.
+    text = re.sub(r"0xe(\s+# \(DW_FORM_strp\))", r"0x1f21\1", source.read_text())
+    if link != "dwo":
+        name = pipe if link == "gnu_debugaltlink" else pipe.name
+        source.write_text(f'{text}\n.section .{link}\n.asciz "{name}"\n.fill 20, 1, 7\n')
+    run("gcc", "-o", "idle", "idle.s")
+    os.mkfifo(pipe)
+    result = stacks(profiler, launch("exec ./idle"))
+    assert result.returncode == 0 and "idle.c:2" in result.stdout

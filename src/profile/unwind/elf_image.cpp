@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/fd.h"
+#include "base/format.h"
 #include "binary/bytes.h"
 
 namespace gpuvet::profile {
@@ -37,11 +38,15 @@ bool SurviveTruncation() {
 std::shared_ptr<MappedFile> MappedFile::Open(const std::string& path) {
   [[maybe_unused]] static const bool kIsSafe = SurviveTruncation();
   struct stat info {};
-  // Opening a device can do things.
-  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return nullptr;
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
-  if (!file || fstat(file.get(), &info) != 0 || info.st_size < static_cast<off_t>(sizeof(Elf64_Ehdr)))
+  // Opening a device can do things, and the job's user can put one at the path at any moment. So the file
+  // that was looked at is the one that is opened.
+  const Fd place(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!place || fstat(place.get(), &info) != 0 || !S_ISREG(info.st_mode) ||
+      info.st_size < static_cast<off_t>(sizeof(Elf64_Ehdr)))
     return nullptr;
+  // Without O_NONBLOCK it would wait for its owner to give up a lease.
+  const Fd file(open(Format("/proc/self/fd/{}", place.get()).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) return nullptr;
   // libelf writes into the headers of a section that it unpacks.
   const auto size = static_cast<size_t>(info.st_size);
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);

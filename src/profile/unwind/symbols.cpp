@@ -116,6 +116,10 @@ std::string Symbols::FunctionAt(uint64_t address) const {
 void Symbols::IndexUnits() {
   Elf* elf = debug_image_.elf() != nullptr ? debug_image_.elf() : image_.elf();
   dwarf_.emplace(elf != nullptr ? dwarf_begin_elf(elf, DWARF_C_READ, nullptr) : nullptr, dwarf_end);
+  // libdw would open whatever .gnu_debugaltlink names, be it a pipe or a device. This is its own mark for a
+  // search that has failed. Of that file, lines need only the compiler's working folder, before DWARF 5.
+  if (*dwarf_ != nullptr)
+    dwarf_setalt(dwarf_->get(), reinterpret_cast<Dwarf*>(-1));  // NOLINT(performance-no-int-to-ptr)
   Dwarf_Die unit{};
   for (Dwarf_CU* at = nullptr; *dwarf_ != nullptr && dwarf_get_units(dwarf_->get(), at, &at, nullptr, nullptr,
                                                                      &unit, nullptr) == 0;) {
