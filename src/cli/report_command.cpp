@@ -66,12 +66,13 @@ class ReportCommand : public Command {
         Say(Format("the trace has only the first {} of the {} CUDA records of {}", kMostEventsInTrace,
                    run.cuda.events.size(), run.path));
     }
-    const int written =
-        Emit(!diff_ ? Render(summary, terminal)
-             : format_ == ReportFormat::kJson
-                 ? ChangesAsJson(summary, Summary(after))
-                 : ChangesAsText(summary, Summary(after), static_cast<size_t>(rows_.value()), terminal),
-             output_);
+    const Result<std::string> text =
+        !diff_ ? Render(summary, terminal)
+        : format_ == ReportFormat::kJson
+            ? ChangesAsJson(summary, Summary(after))
+            : ChangesAsText(summary, Summary(after), static_cast<size_t>(rows_.value()), terminal);
+    if (!text) return Fail(kExitUsage, text.error());
+    const int written = Emit(*text, output_);
     return has_unread_ ? kExitUsage : written;
   }
 
@@ -123,7 +124,7 @@ class ReportCommand : public Command {
     return profile;
   }
 
-  [[nodiscard]] std::string Render(const Summary& summary, const Terminal& terminal) const {
+  [[nodiscard]] Result<std::string> Render(const Summary& summary, const Terminal& terminal) const {
     switch (format_) {
       case ReportFormat::kHtml: return AsHtml(summary);
       case ReportFormat::kFolded: return AsFolded(summary.profile, waits_ ? Measure::kWaits : Measure::kCpu);

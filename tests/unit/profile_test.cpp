@@ -8,6 +8,7 @@
 #include "profile/record_kinds.h"
 #include "profile/report/formats.h"
 #include "profile/report/recording_reader.h"
+#include "profile/report/timeline.h"
 #include "profile/stacks/grouping.h"
 #include "profile/stacks/roles.h"
 #include "properties.h"
@@ -38,21 +39,47 @@ std::string SmallChunk() {
   return chunk;
 }
 
-Profile ReadChunk(const std::string& chunk) {
+Status ReadChunkInto(const std::string& chunk, bool with_timeline, Profile& profile) {
   std::string packed(ZSTD_compressBound(chunk.size()), '\0');
   packed.resize(ZSTD_compress(packed.data(), packed.size(), chunk.data(), chunk.size(), 1));
   const std::string path = Format("{}gpuvet-test-{}.profile", testing::TempDir(), getpid());
-  Profile profile;
   EXPECT_TRUE(WriteFileAtomically(path, "gpuvet-recording 1\n" + packed, Audience::kByUmask));
-  EXPECT_TRUE(ReadRecording(path, true, profile));
+  Status read = ReadRecording(path, with_timeline, profile);
   unlink(path.c_str());
+  return read;
+}
+
+Profile ReadChunk(const std::string& chunk) {
+  Profile profile;
+  EXPECT_TRUE(ReadChunkInto(chunk, true, profile));
   return profile;
+}
+
+// A thread, and a frame whose name, string 1, is as long as can be.
+std::string ChunkWithLongName() {
+  std::string chunk;
+  protozero::pbf_writer(chunk).add_string(static_cast<uint32_t>(kString), std::string(8192, 'x'));
+  Put(chunk, kThread, {0, 7, 7, 0});
+  Put(chunk, kFrame, {0, 0x10});
+  Put(chunk, kName, {2, 0});
+  return chunk;
+}
+
+std::string Repeated(RecordKind kind, const std::vector<uint64_t>& numbers, int times) {
+  std::string chunk;
+  for (int i = 0; i < times; ++i) Put(chunk, kind, numbers);
+  return chunk;
+}
+
+template <class T>
+bool IsPastLimit(const Result<T>& result, const char* limit) {
+  return !result && Contains(result.error().message, Format("more than the limit of {}", limit));
 }
 
 TEST(Recording, RecursionCountsOnceAndThePartsOfAWaitAreOne) {
   const Profile profile = ReadChunk(SmallChunk());
   const Summary summary(profile);
-  EXPECT_EQ(AsFolded(profile, Measure::kCpu), "walk 1000\nwalk;walk 2000\n");
+  EXPECT_EQ(*AsFolded(profile, Measure::kCpu), "walk 1000\nwalk;walk 2000\n");
   EXPECT_EQ(summary.functions.at(0).total_us, 3000);
   EXPECT_EQ(summary.waits.at(0).cost.longest_wait_us, 2000);
   EXPECT_EQ(summary.waits.at(0).cost.longest_wait_at_us, 3000);
@@ -78,8 +105,80 @@ TEST(Recording, AnyRecordsUnderASoundChecksumGiveEachFormat) {
     const Summary summary(profile);
     RC_ASSERT(summary.tree.branches().at(0).total_us == summary.total.cpu_us);
     RC_ASSERT(Contains(AsText(summary, {}, {}), "cut short"));
-    RC_ASSERT(!AsJson(summary).empty() && !AsPprof(profile).empty() && !AsTrace(profile).empty());
+    RC_ASSERT(!AsJson(summary)->empty() && !AsPprof(profile)->empty() && !AsTrace(profile)->empty());
   }));
+}
+
+TEST(Recording, EachCopyOfANameCountsTowardsTheLimit) {
+  for (const std::string& copies : {Repeated(kMark, {0, 0, 1}, 1000), Repeated(kFrame, {1, 0x10}, 1000),
+                                    Repeated(kFact, {1, 1}, 1000), Repeated(kName, {0, 0, 1}, 1000)}) {
+    Profile profile;
+    profile.most_bytes_held = 4 * kMiB;
+    EXPECT_TRUE(IsPastLimit(ReadChunkInto(ChunkWithLongName() + copies, false, profile), "4 MiB"));
+    EXPECT_TRUE(ReadChunkInto(SmallChunk(), false, profile));
+  }
+}
+
+TEST(Recording, TheLimitIsOfAllRunsAndOfWhatTheyKeep) {
+  const std::string chunk = ChunkWithLongName() + Repeated(kMark, {0, 0, 1}, 300);
+  Profile profile;
+  profile.most_bytes_held = 4 * kMiB;
+  for (int run = 0; run < 10; ++run) EXPECT_TRUE(ReadChunkInto(chunk, false, profile));
+  EXPECT_TRUE(ReadChunkInto(chunk, true, profile));
+  EXPECT_TRUE(IsPastLimit(ReadChunkInto(chunk, true, profile), "4 MiB"));
+  EXPECT_EQ(profile.runs.size(), 11);
+}
+
+TEST(Recording, AnExportThatRepeatsDeepStacksPastTheLimitIsRefused) {
+  constexpr uint64_t kDepth = 4000;
+  std::string chunk = ChunkWithLongName() + Repeated(kNode, {1, 1}, kDepth);
+  for (uint64_t node = 1; node <= kDepth; ++node) Put(chunk, kSample, {20'000, 0, node, 1000});
+  for (uint64_t thread = 1; thread <= 200; ++thread) {
+    protozero::pbf_writer(chunk).add_string(static_cast<uint32_t>(kString), std::to_string(thread));
+    Put(chunk, kThread, {thread, 7, 7 + thread, 1 + thread});
+    Put(chunk, kWait, {2000, thread, kDepth, 1000});
+  }
+  const Profile profile = ReadChunk(chunk);
+  const Summary summary(profile);
+  EXPECT_TRUE(IsPastLimit(AsFolded(profile, Measure::kCpu), "4096 MiB"));
+  EXPECT_TRUE(IsPastLimit(AsTrace(profile), "4096 MiB"));
+  EXPECT_TRUE(IsPastLimit(AsJson(summary), "4096 MiB"));
+  EXPECT_TRUE(IsPastLimit(AsHtml(summary), "4096 MiB"));
+  EXPECT_TRUE(AsPprof(profile));
+  EXPECT_LT(AsText(summary, {}, {}).size(), kMiB);
+}
+
+TEST(Recording, PprofPastWhatProtobufReadsIsRefused) {
+  Profile profile;
+  Thread& thread = profile.runs.emplace_back().threads.emplace_back();
+  profile.frames.resize(200);
+  for (uint32_t node = 1; node < 300'000; ++node) {
+    profile.nodes.push_back({std::min(node - 1, 4000U), 199});
+    thread.costs[node].samples = 1;
+  }
+  EXPECT_TRUE(IsPastLimit(AsPprof(profile), "2048 MiB"));
+}
+
+TEST(Recording, WaitsAtTooManyPlacesAreStillCounted) {
+  Profile profile;
+  Thread& thread = profile.runs.emplace_back().threads.emplace_back();
+  const uint32_t own = profile.AddNode(0, profile.AddFrame({std::string(kMiB, 'x'), "app"}, "", 0));
+  for (int call = 0; call < 300; ++call)
+    thread.costs[profile.AddNode(own, profile.AddFrame({std::to_string(call), "libc.so.6"}, "", 0))].wait_us =
+        1;
+  const Summary summary(profile);
+  EXPECT_EQ(summary.waits.size(), 257);
+  EXPECT_EQ(summary.waits.at(0).place, "[too many places to name]");
+  EXPECT_EQ(summary.waits.at(0).cost.wait_us, 44);
+}
+
+TEST(Recording, OnlyRunsThatOverlapShareAStart) {
+  Profile profile;
+  for (const char* start_ms : {"1500", "1000", "9000", "2200"})
+    profile.runs.push_back({.facts = {{fact::kStart, start_ms}}, .wall_us = 1'000'000});
+  std::vector<int64_t> offsets_us;
+  for (const auto& [run, offset_us] : OffsetsUs(profile)) offsets_us.push_back(offset_us);
+  EXPECT_EQ(offsets_us, (std::vector<int64_t>{500'000, 0, 0, 700'000}));
 }
 
 ProcessLook Process(int64_t pid, int64_t parent, const char* name, const std::vector<std::string>& variables,
@@ -107,6 +206,19 @@ TEST(Stacks, TheInnerLauncherNumbersTheRanks) {
       "3 ranks wait in MPI_Allreduce() under solve, rank 1 is in MPI_Recv() under solve, rank 3 has exited");
   stacks.unanswered.push_back({"gpu2", "no answer"});
   EXPECT_TRUE(GroupStacks(stacks, true).Headline().ends_with("rank 3 was not seen"));
+}
+
+TEST(Stacks, StepsThatClaimManyRanksShareOneLimitOfMissingOnes) {
+  JobStacks stacks;
+  for (const int step : {1, 2, 3}) {
+    stacks.processes.push_back(
+        Process(step, 0, "app", {"RANK=0", Format("WORLD_SIZE={}", kMostRanks)}, "solve", "MPI_Recv"));
+    stacks.processes.back().step = std::to_string(step);
+  }
+  AssignRoles(stacks.processes);
+  int64_t missing = 0;
+  for (const auto& [step, numbers] : GroupStacks(stacks, true).missing_ranks) missing += std::ssize(numbers);
+  EXPECT_EQ(missing, kMostRanks);
 }
 
 }  // namespace

@@ -21,6 +21,10 @@ void CudaRecords::Hold(size_t bytes) {
     cuda_.read_until_ns = end_ns_;
 }
 
+size_t CudaRecords::BytesInRun() const {
+  return name_bytes_ + cuda_.events.size() * sizeof(CudaEvent) + cuda_.copied_bytes.size() * sizeof(int64_t);
+}
+
 bool CudaRecords::Take(RecordKind kind, const std::array<uint64_t, 6>& numbers) {
   const auto [first, second, third, fourth, unused, unused_too] = numbers;
   if (kind == RecordKind::kCudaProcess) {
@@ -32,7 +36,6 @@ bool CudaRecords::Take(RecordKind kind, const std::array<uint64_t, 6>& numbers) 
   if (first >= cuda_.processes.size()) return false;
   if (kind == RecordKind::kCudaEnd) {
     cuda_.processes[first].has_ended = true;
-
     return true;
   }
   if (fourth >= strings_.size()) return false;
@@ -49,6 +52,7 @@ uint64_t CudaRecords::NameOf(uint64_t string, CudaKind kind) {
   if (!is_new) return known->second;
   const auto [name, is_new_name] = names_.try_emplace({kind, strings_[string]}, cuda_.names.size());
   if (is_new_name) cuda_.names.push_back(name->first);
+  if (is_new_name) name_bytes_ += kBytesPerCudaEntry + 2 * strings_[string].size();
   Hold(kBytesPerCudaEntry + 3 * strings_[string].size());
   return known->second = name->second;
 }

@@ -19,6 +19,8 @@ class CudaRecords {
   // Counts what is kept only for CUDA's sake. Past a limit, nothing more is.
   void Hold(size_t bytes);
   [[nodiscard]] bool is_reading() const { return !cuda_.processes.empty() && !cuda_.read_until_ns; }
+  // What the run holds of CUDA now, with the totals that its analysis adds.
+  [[nodiscard]] size_t BytesInRun() const;
   [[nodiscard]] int64_t end_ns() const { return end_ns_; }
 
  private:
@@ -29,6 +31,7 @@ class CudaRecords {
   std::unordered_map<uint64_t, uint64_t> names_by_string_;
   std::map<CudaName, uint64_t> names_;
   size_t bytes_held_ = 0;
+  size_t name_bytes_ = 0;
   int64_t end_ns_ = 0;
 };
 

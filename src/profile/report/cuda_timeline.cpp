@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "profile/report/cuda_links.h"
+#include "profile/report/formats.h"
 
 namespace gpuvet::profile {
 namespace {
@@ -116,6 +117,7 @@ void AppendTraceEvents(const Run& run, int64_t offset_us, int64_t& last_id,
 
   const CudaLinks links(run);
   for (const auto& [place, lane] : InLanes(cuda, std::move(places))) {
+    if (text.size() > kLargestExport) return;
     const CudaEvent& event = cuda.events[place];
     const std::string where =
         Format(R"({},"ts":{})", ids_of(event.track, lane), AsMicroseconds(offset_us * 1000 + event.start_ns));

@@ -32,7 +32,8 @@ int64_t Run::CpuUs() const {
 }
 
 std::string Run::Label() const {
-  return facts.contains(fact::kRank) ? "rank " + facts.at(fact::kRank) : path;
+  const std::optional<int64_t> rank = Number(fact::kRank);
+  return rank ? Format("rank {}", *rank) : path;
 }
 
 uint32_t Profile::AddFrame(const Function& function, const std::string& file, int64_t line) {
@@ -40,12 +41,16 @@ uint32_t Profile::AddFrame(const Function& function, const std::string& file, in
   if (is_new) functions.push_back(function);
   const auto [frame, is_new_frame] = frame_ids_.try_emplace({known->second, file, line}, frames.size());
   if (is_new_frame) frames.push_back(frame->first);
+  // Each stands in a list and in a map.
+  if (is_new) bytes_held += 2 * (sizeof function + function.name.size() + function.home.size());
+  if (is_new_frame) bytes_held += 2 * (kBytesPerEntry + file.size());
   return frame->second;
 }
 
 uint32_t Profile::AddNode(uint32_t parent, uint32_t frame) {
   const auto [known, is_new] = node_ids_.try_emplace(uint64_t{parent} << 32 | frame, nodes.size());
   if (is_new) nodes.push_back({parent, frame});
+  if (is_new) bytes_held += kBytesPerEntry;
   return known->second;
 }
 

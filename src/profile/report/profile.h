@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "profile/report/cuda_trace.h"
 
@@ -17,6 +18,7 @@ struct Function {
 
   // "step (train.py)" for Python, and otherwise the name.
   [[nodiscard]] std::string Label() const;
+  [[nodiscard]] size_t MostLabelBytes() const { return name.size() + (is_python ? home.size() + 3 : 0); }
   [[nodiscard]] std::string_view HomeName() const {
     return std::string_view(home).substr(home.rfind('/') + 1);
   }
@@ -123,6 +125,9 @@ struct Run {
   [[nodiscard]] std::string Label() const;
 };
 
+// What an entry of a table takes beside its text, roughly.
+inline constexpr size_t kBytesPerEntry = 64;
+
 // Runs share their functions and stacks.
 class Profile {
  public:
@@ -144,6 +149,10 @@ class Profile {
   std::vector<Frame> frames = {{}};
   std::vector<Node> nodes = {{}};
   std::vector<Run> runs;
+  // By the tables and the timelines of all runs. A day of a large job takes some tens of megabytes without
+  // the timeline.
+  size_t bytes_held = 0;
+  size_t most_bytes_held = 4096 * kMiB;
 
  private:
   std::map<Function, uint32_t> function_ids_;

@@ -16,24 +16,32 @@ namespace {
 
 constexpr size_t kDeepestStack = 4096;
 constexpr size_t kLongestString = 8192;
-// For its tables and its timeline. A day of a large job takes some tens of megabytes without the timeline.
-constexpr size_t kMostBytesHeld = 4096 * kMiB;
-constexpr size_t kBytesPerEntry = 64;
 constexpr int64_t kRoundingUs = 2;
 // Spans and ranges. Until CUDA starts, it is not known whether they will be needed.
 constexpr size_t kMostKeptBeforeCuda = 500'000;
+constexpr size_t kMostBytesBeforeCuda = 128 * kMiB;
 
 using Numbers = std::array<uint64_t, 6>;
+
+size_t BytesOf(const Range& range) { return sizeof range + range.name.size(); }
 
 // The records of one file, by that file's own numbers.
 class Records {
  public:
-  explicit Records(Run& run) : run_(run), cuda_(strings_, run.cuda) {}
+  Records(Profile& profile, Run& run) : profile_(profile), run_(run), cuda_(strings_, run.cuda) {}
 
   // False if it makes no sense.
   bool TakeChunk(std::string_view chunk);
-  void MoveInto(Profile& profile);
-  [[nodiscard]] bool is_too_large() const { return bytes_held_ > kMostBytesHeld; }
+  void MoveIntoProfile();
+  [[nodiscard]] bool is_too_large() const {
+    return profile_.bytes_held + kept_bytes_ + timeline_bytes_ + passing_bytes_ + cuda_.BytesInRun() >
+           profile_.most_bytes_held;
+  }
+  [[nodiscard]] Error TooLarge() const {
+    return {Format("{} more than the limit of {} MiB to read; text, folded and pprof take the least",
+                   profile_.runs.empty() ? "it takes" : "with the recordings before it, it takes",
+                   profile_.most_bytes_held / kMiB)};
+  }
 
  private:
   struct StoredFrame {
@@ -49,9 +57,14 @@ class Records {
   bool TakeTimed(RecordKind kind, const Numbers& numbers);
   void AddSpan(size_t thread, const Span& span);
   void AddRange(Range range, bool is_finished);
-  bool IsKeptEarly() { return run_.cuda.processes.empty() && ++kept_early_ <= kMostKeptBeforeCuda; }
+  void DropTimeline();
+  bool IsKeptEarly() {
+    return run_.cuda.processes.empty() && ++kept_early_ <= kMostKeptBeforeCuda &&
+           timeline_bytes_ < kMostBytesBeforeCuda;
+  }
   [[nodiscard]] bool AreStrings(auto... ids) const { return ((ids < strings_.size()) && ...); }
 
+  Profile& profile_;
   Run& run_;
   std::vector<std::string> strings_ = {""};
   std::vector<StoredFrame> frames_ = {{}};
@@ -63,7 +76,9 @@ class Records {
   size_t kept_early_ = 0;
   uint64_t last_named_ = 0;
   int64_t time_us_ = 0;
-  size_t bytes_held_ = 0;
+  size_t kept_bytes_ = 0;      // in the run
+  size_t timeline_bytes_ = 0;  // in the run, which keeps them only if it has a timeline
+  size_t passing_bytes_ = 0;  // until the file is read, with the most that it can add to the profile's tables
 };
 
 bool Records::TakeChunk(std::string_view chunk) try {
@@ -77,7 +92,7 @@ bool Records::TakeChunk(std::string_view chunk) try {
       const protozero::data_view packed = records.get_view();
       if (!cuda_.TakeWork({packed.data(), packed.size()})) return false;
     } else if (kind == RecordKind::kString) {
-      bytes_held_ +=
+      passing_bytes_ +=
           kBytesPerEntry + strings_.emplace_back(records.get_string().substr(0, kLongestString)).size();
     } else {
       Numbers numbers{};
@@ -102,16 +117,20 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
     case RecordKind::kFact:
       if (!AreStrings(first, second)) return false;
       run_.facts[strings_[first]] = strings_[second];
+      kept_bytes_ += 2 * kBytesPerEntry + strings_[first].size() + strings_[second].size();
       break;
     case RecordKind::kFrame:
       if (!AreStrings(first)) return false;
       frames_.push_back({first, second});
+      // The profile has each text twice, and a frame without a name is named after its module.
+      passing_bytes_ += 4 * (kBytesPerEntry + strings_[first].size());
       break;
     case RecordKind::kName: {
       last_named_ += static_cast<uint64_t>(protozero::decode_zigzag64(first));
       if (last_named_ >= frames_.size() || !AreStrings(second, third)) return false;
       StoredFrame& frame = frames_[last_named_];
       frame = {frame.module, frame.address, strings_.size() - 1 - second, third, fourth, fifth != 0};
+      passing_bytes_ += 2 * (strings_[frame.function].size() + 2 * strings_[frame.file].size());
       break;
     }
     case RecordKind::kNode:
@@ -129,7 +148,7 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
       thread.tid = bounded(third);
       thread.name = strings_[fourth].substr(0, kBytesPerEntry);
       last_waits_.resize(run_.threads.size());
-      bytes_held_ += sizeof thread;
+      kept_bytes_ += sizeof thread;
       break;
     }
     case RecordKind::kPauses:
@@ -139,7 +158,7 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
       return true;
     case RecordKind::kNote:
       if (!AreStrings(first)) return false;
-      bytes_held_ += run_.notes.emplace_back(strings_[first]).size();
+      kept_bytes_ += kBytesPerEntry + run_.notes.emplace_back(strings_[first]).size();
       break;
     case RecordKind::kLost:
       run_.lost_samples += bounded(first);
@@ -150,11 +169,11 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
     case RecordKind::kCudaTrack:
     case RecordKind::kCudaEnd:
       if (!cuda_.Take(kind, numbers)) return false;
-      bytes_held_ += sizeof(CudaTrack);
+      kept_bytes_ += sizeof(CudaTrack);
       break;
     default: return TakeTimed(kind, numbers);
   }
-  bytes_held_ += kBytesPerEntry;
+  passing_bytes_ += kBytesPerEntry;
   return true;
 }
 
@@ -171,7 +190,7 @@ bool Records::TakeTimed(RecordKind kind, const Numbers& numbers) {
     };
     run_.gpus[static_cast<uint16_t>(thread)].push_back(
         {time_us_, value(subject), value(amount), value(last)});
-    bytes_held_ += sizeof(GpuReading);
+    kept_bytes_ += sizeof(GpuReading);
     return true;
   }
   if (thread >= run_.threads.size()) return false;
@@ -192,9 +211,12 @@ bool Records::TakeTimed(RecordKind kind, const Numbers& numbers) {
   if (kind == RecordKind::kMark) {
     AddRange(range, true);
   } else if (kind == RecordKind::kBegin) {
-    if (open_ranges_.insert_or_assign(key, range).second) bytes_held_ += kBytesPerEntry + range.name.size();
+    const auto [open, is_new] = open_ranges_.try_emplace(key);
+    if (!is_new) passing_bytes_ -= 2 * BytesOf(open->second);
+    // Its name may go into the totals too, when the file ends.
+    passing_bytes_ += 2 * BytesOf(open->second = range);
   } else if (auto open = open_ranges_.extract(key)) {
-    bytes_held_ -= std::min(bytes_held_, kBytesPerEntry + open.mapped().name.size());
+    passing_bytes_ -= 2 * BytesOf(open.mapped());
     open.mapped().length_us = std::max<int64_t>(time_us_ - open.mapped().start_us, 0);
     AddRange(std::move(open.mapped()), true);
   }
@@ -216,29 +238,35 @@ void Records::AddSpan(size_t thread_number, const Span& span) {
   }
   const auto [entry, is_new] = thread.costs.try_emplace(span.node);
   for (Cost* sum : {&entry->second, &thread.total, &run_.total}) sum->Add(cost);
-  if (run_.has_timeline || cuda_.is_reading() || IsKeptEarly()) thread.spans.push_back(span);
+  if (run_.has_timeline || cuda_.is_reading() || IsKeptEarly()) {
+    thread.spans.push_back(span);
+    timeline_bytes_ += sizeof span;
+  }
   cuda_.Hold(sizeof span);
-  bytes_held_ += (is_new ? kBytesPerEntry : 0) + (run_.has_timeline ? sizeof span : 0);
+  kept_bytes_ += is_new ? kBytesPerEntry : 0;
 }
 
 void Records::AddRange(Range range, bool is_finished) {
+  const size_t size = BytesOf(range);
   if (range.length_us) {
     RangeTotal& total = run_.range_totals[range.name];
+    if (total.count == 0) kept_bytes_ += size;
     total = {total.count + 1, std::min(total.total_us + *range.length_us, kLongestRunUs),
              std::max(total.longest_us, *range.length_us), total.unfinished + (is_finished ? 0 : 1)};
-  } else {
-    ++run_.mark_counts[range.name];
+  } else if (run_.mark_counts[range.name]++ == 0) {
+    kept_bytes_ += size;
   }
-  const size_t size = sizeof range + range.name.size();
-  bytes_held_ += run_.has_timeline ? size : 0;
   cuda_.Hold(size);
   // One that was open while CUDA was read may hold its launches.
   if (run_.has_timeline || IsKeptEarly() ||
-      (!run_.cuda.processes.empty() && range.start_us * 1000 <= run_.cuda.read_until_ns.value_or(INT64_MAX)))
+      (!run_.cuda.processes.empty() &&
+       range.start_us * 1000 <= run_.cuda.read_until_ns.value_or(INT64_MAX))) {
     run_.ranges.push_back(std::move(range));
+    timeline_bytes_ += size;
+  }
 }
 
-void Records::MoveInto(Profile& profile) {
+void Records::MoveIntoProfile() {
   run_.wall_us = std::max(run_.wall_us, std::min(cuda_.end_ns() / 1000, kLongestRunUs));
   // After a loss, one that is open may only have lost its end.
   if (run_.lost_events > 0) open_ranges_.clear();
@@ -261,14 +289,14 @@ void Records::MoveInto(Profile& profile) {
     // The profiler was killed before it had looked the name up.
     if (function.name.empty()) function.name = Format("{}+{:#x}", function.HomeName(), frame.address);
     frame_ids.push_back(frame_ids.empty() ? 0
-                                          : profile.AddFrame(function, strings_[frame.file],
-                                                             static_cast<uint32_t>(frame.line)));
+                                          : profile_.AddFrame(function, strings_[frame.file],
+                                                              static_cast<uint32_t>(frame.line)));
   }
   std::vector<uint32_t> node_ids = {0};
   std::vector<bool> is_cut = {false};
   for (size_t i = 1; i < nodes_.size(); ++i) {
     const auto [parent, frame] = nodes_[i];
-    node_ids.push_back(profile.AddNode(node_ids[parent], frame_ids[frame]));
+    node_ids.push_back(profile_.AddNode(node_ids[parent], frame_ids[frame]));
     is_cut.push_back(parent == 0 ? strings_[frames_[frame].function] == kCutFrame : bool{is_cut[parent]});
   }
   for (Thread& thread : run_.threads) {
@@ -279,8 +307,13 @@ void Records::MoveInto(Profile& profile) {
     for (Span& span : thread.spans) span.node = node_ids[span.node];
     std::ranges::stable_sort(thread.spans, {}, &Span::end_us);
   }
-  AnalyseCuda(profile, run_);
-  if (run_.has_timeline) return;
+  AnalyseCuda(profile_, run_);
+  if (!run_.has_timeline) DropTimeline();
+  profile_.bytes_held += kept_bytes_ + timeline_bytes_ + cuda_.BytesInRun();
+}
+
+void Records::DropTimeline() {
+  timeline_bytes_ = 0;
   for (Thread& thread : run_.threads) thread.spans = std::vector<Span>();
   run_.ranges = std::vector<Range>();
   run_.cuda.events.clear();
@@ -317,10 +350,7 @@ Result<std::string> ReadChunks(ByteStream& stream, Records& records) {
       if (ZSTD_isError(left) != 0 || chunk.append(piece, 0, output.pos).size() > kLargestChunk ||
           (left == 0 && !records.TakeChunk(std::exchange(chunk, {}))))
         return std::string("the file is damaged from there on");
-      if (records.is_too_large())
-        return Error{
-            Format("it takes more than the limit of {} MiB to read; text, folded and pprof take the least",
-                   kMostBytesHeld / kMiB)};
+      if (records.is_too_large()) return records.TooLarge();
     }
   }
 }
@@ -334,10 +364,10 @@ Status ReadRecording(const std::string& path, bool with_timeline, Profile& profi
   if (const Status begun = stream ? ReadHeader(**stream) : stream.error(); !begun)
     return begun.error().Within(path);
   Run run{.path = path, .has_timeline = with_timeline};
-  Records records(run);
+  Records records(profile, run);
   const Result<std::string> trouble = ReadChunks(**stream, records);
   if (!trouble) return trouble.error().Within(path);
-  records.MoveInto(profile);
+  records.MoveIntoProfile();
   run.cut_short = !trouble->empty() ? *trouble
                   : !run.facts.contains(fact::kFinished)
                       ? "the profiler was killed, could not write, or still runs"

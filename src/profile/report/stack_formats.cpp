@@ -13,6 +13,21 @@ namespace {
 
 using protozero::pbf_writer;
 
+// No larger message of protobuf can be read.
+constexpr size_t kLargestPprof = 2048 * kMiB;
+
+// Each sample lists its whole stack.
+size_t BytesOfLocations(const Profile& profile, const std::vector<Cost>& costs) {
+  std::vector<uint32_t> stack_bytes(costs.size());
+  size_t bytes = 0;
+  for (size_t node = 1; node < costs.size(); ++node) {
+    stack_bytes[node] = stack_bytes[profile.nodes[node].parent] +
+                        static_cast<uint32_t>(protozero::length_of_varint(profile.nodes[node].frame + 1));
+    if (costs[node].samples + costs[node].wait_us > 0) bytes += stack_bytes[node];
+  }
+  return bytes;
+}
+
 std::string Gzipped(std::string bytes) {
   constexpr int kWindowWithGzipHeader = 15 + 16;
   z_stream stream{};
@@ -51,27 +66,46 @@ void AddNumbers(pbf_writer& parent, uint32_t field, std::initializer_list<uint64
 
 }  // namespace
 
-std::string AsFolded(const Profile& profile, Measure measure) {
+Error ExportTooLarge(std::string_view format, size_t limit_bytes) {
+  return {Format("as {} it would take more than the limit of {} MiB; take fewer recordings, or --format text",
+                 format, limit_bytes / kMiB)};
+}
+
+Result<std::string> AsFolded(const Profile& profile, Measure measure) {
   std::vector<std::string> labels;
   labels.reserve(profile.functions.size());
   for (const Function& function : profile.functions)
     labels.push_back(ReplaceAll(Printable(function.Label()), ";", ":"));
   const CallTree tree(profile, TimesOf(profile, measure));
+  const std::vector<CallTree::Branch>& branches = tree.branches();
+  // A parent comes before its children.
+  std::vector<size_t> stack_bytes(branches.size());
+  size_t bytes = 0;
+  for (size_t i = 0; i < branches.size(); ++i) {
+    for (const uint32_t child : branches[i].children)
+      stack_bytes[child] = stack_bytes[i] + labels[branches[child].function].size() + 1;
+    if (branches[i].self_us > 0) bytes += stack_bytes[i] + std::to_string(branches[i].self_us).size() + 1;
+  }
+  if (bytes > kLargestExport) return ExportTooLarge("folded");
   std::string text;
-  const std::function<void(const CallTree::Branch&, const std::string&)> add_children =
-      [&](const auto& parent, const std::string& above) {
-        for (const uint32_t child : parent.children) {
-          const CallTree::Branch& branch = tree.branches()[child];
-          const std::string stack = above + labels[branch.function];
-          if (branch.self_us > 0) text += Format("{} {}\n", stack, branch.self_us);
-          add_children(branch, stack + ";");
-        }
-      };
-  add_children(tree.branches()[0], "");
+  text.reserve(bytes);
+  std::string stack;
+  const std::function<void(uint32_t)> add_children = [&](uint32_t parent) {
+    for (const uint32_t child : branches[parent].children) {
+      stack.resize(stack_bytes[parent]);
+      stack += labels[branches[child].function];
+      if (branches[child].self_us > 0) text += Format("{} {}\n", stack, branches[child].self_us);
+      stack += ';';
+      add_children(child);
+    }
+  };
+  add_children(0);
   return text;
 }
 
-std::string AsPprof(const Profile& profile) {
+Result<std::string> AsPprof(const Profile& profile) {
+  const std::vector<Cost> costs = profile.Costs();
+  if (BytesOfLocations(profile, costs) > kLargestPprof) return ExportTooLarge("pprof", kLargestPprof);
   std::string bytes;
   pbf_writer message(bytes);
   std::map<std::string, uint64_t> ids = {{"", 0}};
@@ -87,7 +121,6 @@ std::string AsPprof(const Profile& profile) {
     AddNumbers(message, kSampleType, {id_of(type), id_of(unit)});
   message.add_uint64(kDefaultType, id_of("cpu"));
   const auto in_ns = [](int64_t time_us) { return static_cast<uint64_t>(time_us) * 1000; };
-  const std::vector<Cost> costs = profile.Costs();
   for (uint32_t leaf = 0; leaf < costs.size(); ++leaf) {
     if (costs[leaf].samples + costs[leaf].wait_us == 0) continue;
     std::vector<uint64_t> locations = {profile.nodes[leaf].frame + 1};
@@ -121,6 +154,7 @@ std::string AsPprof(const Profile& profile) {
   message.add_uint64(kDuration, in_ns(first.wall_us));
   message.add_uint64(kComment, id_of(ValueIn(first.facts, fact::kCommand)));
   for (const std::string& text : strings) message.add_string(kStringTable, text);
+  if (bytes.size() > kLargestPprof) return ExportTooLarge("pprof", kLargestPprof);
   return Gzipped(std::move(bytes));
 }
 

@@ -16,6 +16,9 @@ constexpr size_t kLongestCommand = 100;
 // Below this many periods of CPU time, it is chance whether there is a sample.
 constexpr int64_t kFewPeriods = 20;
 constexpr int64_t kTickUs = 4000;
+// A few long names can make any number of places.
+constexpr size_t kMostBytesOfPlaces = 256 * kMiB;
+constexpr const char* kOtherPlaces = "[too many places to name]";
 
 std::vector<Summary::FunctionRow> FunctionRows(const Profile& profile, const CallTree& tree) {
   // The time at a line is that of the stacks through it.
@@ -48,23 +51,27 @@ std::vector<Summary::FunctionRow> FunctionRows(const Profile& profile, const Cal
 }
 
 std::vector<Summary::WaitRow> WaitRows(const Profile& profile) {
-  std::map<std::tuple<std::string, std::string, bool>, Summary::WaitRow> by_place;
-  std::unordered_map<uint32_t, std::string> places;
+  std::map<std::tuple<std::string_view, std::string_view, bool>, Summary::WaitRow> by_place;
+  std::set<std::string> texts;
+  std::unordered_map<uint32_t, std::string_view> places;
+  size_t bytes = 0;
   for (const Run& run : profile.runs) {
     for (const Thread& thread : run.threads) {
       std::set<std::string_view> counted;
       for (const auto& [node, cost] : thread.costs) {
         if (cost.wait_us == 0 || thread.name == inject::kTracerThreadName) continue;
         const auto [place, is_new] = places.try_emplace(node);
-        if (is_new) place->second = profile.PlaceOf(node);
-        Summary::WaitRow& row =
-            by_place
-                .try_emplace({thread.name, place->second, thread.is_main()},
-                             Summary::WaitRow{thread.name, place->second, node, thread.is_main()})
-                .first->second;
+        if (is_new && bytes < kMostBytesOfPlaces) place->second = *texts.insert(profile.PlaceOf(node)).first;
+        std::tuple key(std::string_view(thread.name), place->second, thread.is_main());
+        std::string_view& text = std::get<1>(key);
+        if (bytes >= kMostBytesOfPlaces && !by_place.contains(key)) text = kOtherPlaces;
+        const auto [entry, is_new_row] = by_place.try_emplace(key);
+        Summary::WaitRow& row = entry->second;
+        if (is_new_row) row = {thread.name, std::string(text), node, thread.is_main()};
+        if (is_new_row) bytes += text.size();
         if (cost.longest_wait_us > row.cost.longest_wait_us) row.node = node;
         row.cost.Add(cost);
-        row.threads += counted.insert(place->second).second ? 1 : 0;
+        row.threads += counted.insert(text).second ? 1 : 0;
       }
     }
   }

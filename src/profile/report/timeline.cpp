@@ -11,11 +11,12 @@ constexpr size_t kMostLanes = 256;
 
 }  // namespace
 
-std::vector<Slice> SlicesOf(const Profile& profile, const Thread& thread) {
+std::vector<Slice> SlicesOf(const Profile& profile, const Thread& thread, size_t most) {
   std::vector<Slice> slices;
   std::vector<size_t> open;
   int64_t now_us = 0;
   for (const Span& span : thread.spans) {
+    if (slices.size() > most) break;
     int64_t start_us = span.end_us - span.length_us;
     // Samples jitter, and the CPU time that one stands for may lie on both sides of a wait.
     const bool follows = start_us <= now_us + (span.is_wait ? 2 : span.length_us / 2);
@@ -81,17 +82,20 @@ std::vector<Bucket> BucketsOf(const Profile& profile, const Thread& thread, int6
   return buckets;
 }
 
-int64_t OffsetUs(const Profile& profile, const Run& run) {
-  const auto start_ms = [](const Run& one) {
-    return std::max<int64_t>(one.Number(fact::kStart).value_or(0), 0);
-  };
-  int64_t first_ms = start_ms(run);
-  for (const Run& other : profile.runs) {
+std::map<const Run*, int64_t> OffsetsUs(const Profile& profile) {
+  std::vector<std::pair<int64_t, const Run*>> starts_ms;
+  starts_ms.reserve(profile.runs.size());
+  for (const Run& run : profile.runs)
+    starts_ms.emplace_back(std::max<int64_t>(run.Number(fact::kStart).value_or(0), 0), &run);
+  std::sort(starts_ms.begin(), starts_ms.end());
+  std::map<const Run*, int64_t> offsets_us;
+  auto first = starts_ms.begin();
+  for (const auto& [start_ms, run] : starts_ms) {
     // Runs that do not overlap are not of one job, and all begin at zero.
-    if (start_ms(run) - start_ms(other) <= other.wall_us / 1000)
-      first_ms = std::min(first_ms, start_ms(other));
+    while (start_ms - first->first > first->second->wall_us / 1000) ++first;
+    offsets_us[run] = (start_ms - first->first) * 1000;
   }
-  return (start_ms(run) - first_ms) * 1000;
+  return offsets_us;
 }
 
 }  // namespace gpuvet::profile

@@ -11,7 +11,8 @@ struct Slice {
   int64_t length_us = 0;
 };
 // A thread's samples and waits as calls that nest, each before those inside it. A sample keeps its length.
-std::vector<Slice> SlicesOf(const Profile& profile, const Thread& thread);
+// It stops once it has more than `most`.
+std::vector<Slice> SlicesOf(const Profile& profile, const Thread& thread, size_t most);
 
 // Gives each range the first lane in which it overlaps no other, or with `may_nest` lies wholly inside. In
 // the order of time.
@@ -26,7 +27,7 @@ struct Bucket {
 std::vector<Bucket> BucketsOf(const Profile& profile, const Thread& thread, int64_t offset_us,
                               int64_t bucket_us, size_t count);
 
-// How long after the first run this one began, by the clocks of their hosts.
-int64_t OffsetUs(const Profile& profile, const Run& run);
+// How long after the first run each one began, by the clocks of their hosts.
+std::map<const Run*, int64_t> OffsetsUs(const Profile& profile);
 
 }  // namespace gpuvet::profile

@@ -120,6 +120,8 @@ const ThreadGroup* OddThread(const Group& group) {
 
 void FindMissingRanks(const JobStacks& stacks, bool is_whole_job, Grouping& grouping) {
   const std::map<std::string, Rank> innermost = InnermostRanks(stacks.processes);
+  // For all steps together, since each process can claim a step of any size in its environment.
+  int64_t room = kMostRanks;
   for (const auto& [step, rank] : innermost) {
     std::set<int64_t> seen;
     bool has_launcher = false;
@@ -131,8 +133,10 @@ void FindMissingRanks(const JobStacks& stacks, bool is_whole_job, Grouping& grou
       has_launcher = has_launcher || (process.role == Role::kLauncher && !is_inner);
     }
     if (!is_whole_job && (!has_launcher || (rank.on_node != 0 && rank.on_node != rank.of))) continue;
-    for (int64_t number = 0; number < std::min(rank.of, kMostRanks); ++number) {
-      if (!seen.contains(number)) grouping.missing_ranks[step].push_back(number);
+    for (int64_t number = 0; number < rank.of && room > 0; ++number) {
+      if (seen.contains(number)) continue;
+      grouping.missing_ranks[step].push_back(number);
+      --room;
     }
   }
   grouping.has_several_steps = innermost.size() > 1;
