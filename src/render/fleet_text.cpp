@@ -59,7 +59,6 @@ std::string HowItDiffers(const NodeGroup& group, const NodeDifferences& nodes) {
 }
 
 std::string LastLine(const FleetReport& fleet, const Terminal& terminal) {
-  constexpr auto kVerdicts = Names("OK", "WARN", "FAIL", "UNKNOWN");
   constexpr auto kStates = Names("ok", "with warnings", "failing", "not judged");
   std::vector<std::string> parts;
   size_t total = 0;
@@ -71,9 +70,10 @@ std::string LastLine(const FleetReport& fleet, const Terminal& terminal) {
   size_t silent = 0;
   for (const HostGroup& group : fleet.unanswered) silent += group.hosts.size();
   if (silent > 0) parts.push_back(Format("{} without an answer", silent));
-  return Format("{}: {}: {}\n",
-                terminal.Paint(InkOf(fleet.verdict()), kVerdicts.at(static_cast<size_t>(fleet.verdict()))),
-                Count(static_cast<int64_t>(total + silent), "node"), Join(parts, ", "));
+  return Format(
+      "{}: {}: {}\n",
+      terminal.Paint(InkOf(fleet.verdict()), kVerdictLabels.at(static_cast<size_t>(fleet.verdict()))),
+      Count(static_cast<int64_t>(total + silent), "node"), Join(parts, ", "));
 }
 
 }  // namespace

@@ -36,8 +36,7 @@ std::string NameGpus(const std::vector<GpuId>& gpus) {
   if (gpus.size() == 1) return gpus[0].Label();
   std::vector<std::string> names;
   names.reserve(gpus.size());
-  for (const GpuId& gpu : gpus)
-    names.push_back(gpu.index ? std::to_string(*gpu.index) : gpu.pci ? gpu.pci->KernelForm() : gpu.uuid);
+  for (const GpuId& gpu : gpus) names.push_back(ShortName(gpu));
   return "GPUs " + Join(names, ", ");
 }
 
@@ -136,7 +135,6 @@ std::string AcknowledgedFaults(const Report& report, const Terminal& terminal) {
 
 std::string LastLine(Verdict verdict, std::string_view why_unknown, Group findings, const std::string& extent,
                      const Terminal& terminal) {
-  static constexpr auto kLabels = Names("OK", "WARN", "FAIL", "UNKNOWN");
   std::vector<std::string> parts;
   if (verdict == Verdict::kUnknown) parts.emplace_back(why_unknown);
   for (const auto& [severity, noun] :
@@ -145,7 +143,7 @@ std::string LastLine(Verdict verdict, std::string_view why_unknown, Group findin
       parts.push_back(Count(count, noun));
   }
   parts.push_back(extent);
-  return Format("{}: {}\n", terminal.Paint(InkOf(verdict), kLabels.at(static_cast<size_t>(verdict))),
+  return Format("{}: {}\n", terminal.Paint(InkOf(verdict), kVerdictLabels.at(static_cast<size_t>(verdict))),
                 Join(parts, ", "));
 }
 
@@ -196,6 +194,10 @@ std::string InFull(const Explained& explained, const Terminal& terminal) {
 }
 
 }  // namespace
+
+std::string ShortName(const GpuId& gpu) {
+  return gpu.index ? std::to_string(*gpu.index) : gpu.pci ? gpu.pci->KernelForm() : gpu.uuid;
+}
 
 std::string RenderFindings(const std::vector<Finding>& findings, const Terminal& terminal) {
   std::string text;

@@ -9,6 +9,10 @@
 namespace gpuvet {
 
 inline constexpr auto kSeverityLabels = Names("INFO", "WARN", "FAIL");
+inline constexpr auto kVerdictLabels = Names("OK", "WARN", "FAIL", "UNKNOWN");
+
+// Its index, or else its address or UUID.
+std::string ShortName(const GpuId& gpu);
 
 // Each finding in full, what was skipped and acknowledged, and a last line with the verdict.
 // `why_stopped` is for work that ended early.

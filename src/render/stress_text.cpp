@@ -12,10 +12,6 @@
 namespace gpuvet {
 namespace {
 
-std::string ShortName(const GpuId& gpu) {
-  return gpu.index ? std::to_string(*gpu.index) : gpu.pci ? gpu.pci->KernelForm() : gpu.uuid;
-}
-
 template <class T>
 size_t PlaceIn(std::vector<T>& known, const T& value) {
   const auto found = std::ranges::find(known, value);
