@@ -8,12 +8,13 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <memory>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "base/stop.h"
 #include "base/text.h"
 
@@ -26,23 +27,23 @@ Result<std::string> OpenAndRead(const std::string& path, int flags, size_t limit
   return ReadToEnd(file.get(), path, limit_bytes);
 }
 
-// A link that root made, such as /dev/stdout, is followed. Any other is replaced, so that one planted in a
-// shared folder cannot send the write elsewhere.
-bool IsWrittenInPlace(const std::string& path) {
-  struct stat link {};
-  struct stat target {};
-  if (lstat(path.c_str(), &link) != 0 || stat(path.c_str(), &target) != 0) return false;
-  if (link.st_uid != 0 && link.st_uid != geteuid()) return false;
-  const bool names_descriptor =
-      path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/");
-  return names_descriptor || S_ISCHR(target.st_mode) || S_ISFIFO(target.st_mode);
+Status MakeFolder(const std::string& path) {
+  const Result<Destination> place = Destination::Find(path);
+  if (!place) return place.error();
+  if (mkdirat(place->folder.get(), place->name.c_str(), 0755) != 0) return SystemError("cannot create", path);
+  const Fd made(
+      openat(place->folder.get(), place->name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (made) fchmod(made.get(), 0755);
+  return Ok();
 }
 
 }  // namespace
 
 Result<std::string> ReadToEnd(int descriptor, const std::string& name, size_t limit_bytes) {
   const auto too_large = [&] {
-    return Error{Format("{} is larger than the limit of {} MiB", name, limit_bytes / kMiB), EFBIG};
+    const std::string limit =
+        limit_bytes < kMiB ? Format("{} KiB", limit_bytes / 1024) : Format("{} MiB", limit_bytes / kMiB);
+    return Error{Format("{} is larger than the limit of {}", name, limit), EFBIG};
   };
   struct stat info {};
   if (fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) &&
@@ -91,26 +92,27 @@ Status WriteAll(int descriptor, std::string_view bytes, std::string_view name) {
 }
 
 Status WriteFileAtomically(const std::string& path, std::string_view bytes, Audience audience) {
-  if (IsWrittenInPlace(path)) {
-    const Fd device(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY));
-    if (!device) return SystemError("cannot write", path);
-    return WriteAll(device.get(), bytes, path);
+  const Result<Destination> place = Destination::Find(path);
+  if (!place) return place.error();
+  if (place->stream) {
+    const Fd stream = place->OpenStream(0);
+    return stream ? WriteAll(stream.get(), bytes, path) : SystemError("cannot write", path);
   }
-  // The ending keeps node_exporter, which reads *.prom, away from the unfinished file.
-  const std::string draft = Format("{}.{}-{}.tmp", path, getpid(), Now().time_since_epoch().count());
-  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const int folder = place->folder.get();
+  const std::string draft = place->DraftName();
+  const Fd file(openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file) return SystemError("cannot write", path);
-  struct stat old {};
   if (audience == Audience::kEveryone) {
     fchmod(file.get(), 0644);
-  } else if (lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode) && old.st_uid == geteuid()) {
-    fchmod(file.get(), old.st_mode & 0777U);
+  } else if (S_ISREG(place->present.st_mode) && place->present.st_uid == geteuid()) {
+    fchmod(file.get(), place->present.st_mode & 0777U);
   }
   Status status = WriteAll(file.get(), bytes, path);
-  if (status && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
+  if (status &&
+      (fsync(file.get()) != 0 || renameat(folder, draft.c_str(), folder, place->name.c_str()) != 0)) {
     status = SystemError("cannot write", path);
   }
-  if (!status) unlink(draft.c_str());
+  if (!status) unlinkat(folder, draft.c_str(), 0);
   return status;
 }
 
@@ -119,11 +121,7 @@ Status MakeFolders(const std::string& path) {
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
-    if (mkdir(folder.c_str(), 0755) == 0) {
-      chmod(folder.c_str(), 0755);
-    } else if (const Error error = SystemError("cannot create", folder); !Exists(folder)) {
-      return error;
-    }
+    if (Status made = MakeFolder(folder); !made && !Exists(folder)) return made;
   }
   return Ok();
 }

@@ -1,5 +1,6 @@
 #include "base/processes.h"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,6 +20,31 @@ constexpr int64_t kExitingFlag = 0x4;            // PF_EXITING
 constexpr int64_t kForkedFlag = 0x40;            // PF_FORKNOEXEC
 constexpr int64_t kKernelThreadFlag = 0x200000;  // PF_KTHREAD
 constexpr int64_t kMostTicks = 1'000'000'000'000;
+
+bool AreOneFile(const std::string& one, const std::string& other) {
+  struct stat first {};
+  struct stat second {};
+  return stat(one.c_str(), &first) == 0 && stat(other.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+// The root folder stands for the mount namespace, since systemd gives many services one of their own.
+bool ShareAWorld(const std::string& process, const std::string& other) {
+  return LinkName(process + "ns/pid") == LinkName(other + "ns/pid") &&
+         LinkName(process + "ns/user") == LinkName(other + "ns/user") &&
+         AreOneFile(process + "root", other + "root");
+}
+
+bool IsInOurPidNamespace(pid_t pid) {
+  if (const std::string theirs = LinkName(Format("/proc/{}/ns/pid", pid)); !theirs.empty())
+    return theirs == LinkName("/proc/self/ns/pid");
+  // Any user can read this, from Linux 4.1.
+  const auto depth_in = [](const std::string& path) {
+    const std::string status = ReadAttribute(path);
+    return Words(ValueOfKey(status, "NSpid")).size();
+  };
+  return depth_in(Format("/proc/{}/status", pid)) == depth_in("/proc/self/status");
+}
 
 }  // namespace
 
@@ -54,6 +80,11 @@ bool HasPendingKill(std::string_view status) {
   });
 }
 
+std::optional<int64_t> RealUidIn(std::string_view status) {
+  const auto uids = Words(ValueOfKey(status, "Uid"));
+  return uids.empty() ? std::nullopt : ParseInt(uids[0]);
+}
+
 void CloseDescriptorsAbove(int highest_kept) {
   for (const std::string& name : ListFolder("/proc/self/fd").value_or({})) {
     const auto descriptor = static_cast<int>(ParseInt(name).value_or(0));
@@ -74,9 +105,9 @@ std::string ProcessName(pid_t pid) { return std::string(Trim(ReadStart(Format("/
 std::optional<ProcessState> ReadProcessState(pid_t pid) {
   const auto stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
   const std::string status = ReadAttribute(Format("/proc/{}/status", pid));
-  const auto uids = Words(ValueOfKey(status, "Uid"));
-  if (!stat || uids.empty()) return std::nullopt;
-  return ProcessState{.real_uid = static_cast<uid_t>(ParseInt(uids[0]).value_or(-1)),
+  const std::optional<int64_t> uid = RealUidIn(status);
+  if (!stat || !uid) return std::nullopt;
+  return ProcessState{.real_uid = static_cast<uid_t>(*uid),
                       .state = stat->state,
                       .start_ticks = stat->start_ticks,
                       .ended = stat->ended(),
@@ -86,6 +117,22 @@ std::optional<ProcessState> ReadProcessState(pid_t pid) {
 bool IsRunning(pid_t pid, int64_t start_ticks) {
   const auto process = ReadProcessState(pid);
   return process && !process->ended && process->start_ticks == start_ticks;
+}
+
+bool IsOursOrRoots(pid_t pid, const ProcessState& process) {
+  return (process.real_uid == 0 || process.real_uid == getuid()) && IsInOurPidNamespace(pid);
+}
+
+bool IsNodeDaemon(int64_t pid, std::string_view name, const Root& root) {
+  const std::string process = root / Format("/proc/{}/", pid);
+  if (Trim(ReadStart(process + "comm", 64)) != name) return false;
+  const std::optional<int64_t> uid = RealUidIn(ReadAttribute(process + "status"));
+  if (uid != 0 && uid != getuid()) return false;
+  if (LinkName(process + "ns/pid").empty())
+    return !root.folder().empty() || IsInOurPidNamespace(static_cast<pid_t>(pid));
+  // We may be in a container ourselves, and see the node's processes from there.
+  return LinkName(process + "exe").starts_with(name) &&
+         (ShareAWorld(process, "/proc/self/") || ShareAWorld(process, root / "/proc/1/"));
 }
 
 std::string DescribeExit(int wait_status) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.h"
+
 // This machine's own processes. Nothing here reads a process's memory, so a stuck one cannot block the
 // caller.
 namespace gpuvet {
@@ -31,6 +33,7 @@ struct ProcessStat {
 std::optional<ProcessStat> ParseProcessStat(std::string_view text);
 // From the text of /proc/PID/status.
 bool HasPendingKill(std::string_view status);
+std::optional<int64_t> RealUidIn(std::string_view status);
 
 struct ProcessState {
   uid_t real_uid = 0;
@@ -45,6 +48,12 @@ std::vector<pid_t> ListProcesses();
 std::string ProcessName(pid_t pid);
 std::optional<ProcessState> ReadProcessState(pid_t pid);
 bool IsRunning(pid_t pid, int64_t start_ticks);
+
+// False for one in a container, where a user can be root.
+bool IsOursOrRoots(pid_t pid, const ProcessState& process);
+// Whether it is the node's own daemon of that name. A name and uid 0 do not show that: a user has both in a
+// container, or through a link to a setuid program. Where /proc shows us no more, they must do.
+bool IsNodeDaemon(int64_t pid, std::string_view name, const Root& root = Root());
 
 // Of this process.
 void CloseDescriptorsAbove(int highest_kept);

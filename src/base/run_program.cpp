@@ -5,7 +5,6 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -163,21 +162,6 @@ std::vector<char*> PointersTo(const std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
   return pointers;
-}
-
-Status CheckTrusted(const std::string& path) {
-  // Whoever can change a folder on the way to a link, or to where it leads, can swap the file.
-  for (std::string part : {path, CanonicalPath(path)}) {
-    for (; !part.empty(); part.erase(part.rfind('/') == std::string::npos ? 0 : part.rfind('/'))) {
-      struct stat info {};
-      if (lstat(part.c_str(), &info) != 0) return SystemError("cannot read", part);
-      const bool shielded = S_ISLNK(info.st_mode) || (S_ISDIR(info.st_mode) && (info.st_mode & S_ISVTX) != 0);
-      if (info.st_uid != 0 && info.st_uid != geteuid()) return Error{part + " belongs to another user"};
-      if (!shielded && (info.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-        return Error{"other users can write to " + part};
-    }
-  }
-  return Ok();
 }
 
 }  // namespace gpuvet

@@ -36,7 +36,4 @@ std::string FindOnPath(std::string_view name);
 // For exec: with a null at the end.
 std::vector<char*> PointersTo(const std::vector<std::string>& words);
 
-// An error if any user but root and the caller could change or replace the file.
-Status CheckTrusted(const std::string& path);
-
 }  // namespace gpuvet

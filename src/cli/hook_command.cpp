@@ -136,7 +136,7 @@ class HookCommand : public Command {
       return 0;
     }
     const std::vector<Finding> all = DrainingFindings(*snapshot, report);
-    std::vector<Finding> faults = Confirmed(all, *snapshot, run_.node, began_ms);
+    std::vector<Finding> faults = Confirmed(all, *snapshot, run_.node, began_ms, run_.notice);
     if (faults.empty() && !all.empty())
       run_.notice(Format("{} counts if the next run sees it too", all[0].id));
     if (kind_->moment == Moment::kBeforeJob && !faults.empty()) NarrowToJob(common, *snapshot, faults);

@@ -107,12 +107,20 @@ int RunGuarded(std::vector<std::string> arguments, const std::function<int(std::
   const Duration limit = FromSeconds(std::clamp(timeout_s, 0.0, 86'400.0)) +
                          (kind.system == HookKind::System::kSlurm ? kTimeForSlurm : kTimeToWrapUp);
 
+  const auto answer = [&](std::string_view text) {
+    const Status written = WriteAll(STDOUT_FILENO, text, "standard output");
+    if (written) return;
+    const std::string message =
+        Format("the answer of hook {} is lost: {}", kind.name, written.error().message);
+    Say(message);
+    ToSyslog(root, message);
+  };
   Stream output;
   Stream errors;
   const Result<int> status = RunInChild([&] { return run(arguments); }, limit, output, errors);
   (void)WriteAll(STDERR_FILENO, errors.text, "standard error");
   if (status && *status >= kDeliberateStatus) {
-    (void)WriteAll(STDOUT_FILENO, output.text, "standard output");
+    answer(output.text);
     return *status - kDeliberateStatus;
   }
   std::string_view said = Trim(errors.text);
@@ -121,8 +129,7 @@ int RunGuarded(std::vector<std::string> arguments, const std::function<int(std::
   const std::string message = Format("hook {} failed, and judges nothing: {}", kind.name, why);
   Say(status ? Format("hook {} judges nothing", kind.name) : message);
   ToSyslog(root, message);
-  if (kind.status_of_failure != 0)
-    (void)WriteAll(STDOUT_FILENO, Format("GPUVET UNKNOWN - {}\n", why), "standard output");
+  if (kind.status_of_failure != 0) answer(Format("GPUVET UNKNOWN - {}\n", why));
   return kind.status_of_failure;
 }
 

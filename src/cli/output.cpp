@@ -41,7 +41,7 @@ int Emit(std::string_view text, const std::string& file) {
                                  : WriteAll(STDOUT_FILENO, text, "standard output");
   if (written) return kExitOk;
   const int code = written.error().system_code;
-  if (code == EPIPE) return kExitUnknown;  // a reader such as head has seen enough
+  if (code == EPIPE && !to_file) return kExitUnknown;  // a reader such as head has seen enough
   return Fail(code == ENOENT || code == EISDIR || code == ENOTDIR ? kExitUsage : kExitUnknown,
               written.error());
 }

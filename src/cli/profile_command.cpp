@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/shell_words.h"
@@ -181,7 +182,7 @@ class ProfileCommand : public Command {
     const HeldSignals signals;
     // Before --force can delete anything.
     if (!IsFound(common.command[0])) return Fail(127, {common.command[0] + ": command not found"});
-    Result<Fd> file = CreateRecording(path_, force_);
+    Result<Fd> file = CreateFile();
     if (!file) return Fail(kExitOwnFailure, file.error());
     Result<JobProcess> job = JobProcess::Fork(common.command, signals);
     if (!job) return Abandon(kExitOwnFailure, job.error());
@@ -252,7 +253,7 @@ class ProfileCommand : public Command {
     Result<std::unique_ptr<PerfEvents>> perf =
         request.threads.empty() ? Error{"it has ended"} : PerfEvents::Open(request);
     if (!perf) return Fail(kExitOwnFailure, perf.error().Within(Format("cannot sample process {}", pid)));
-    Result<Fd> file = CreateRecording(path_, force_);
+    Result<Fd> file = CreateFile();
     if (!file) return Fail(kExitOwnFailure, file.error());
     if (!options_.duration && !quiet_)
       Say(Format("recording process {} until it ends, or until Ctrl-C", pid));
@@ -283,13 +284,22 @@ class ProfileCommand : public Command {
                  written             ? written->error().message
                  : has_thread_failed ? "the profiler lacked memory or threads"
                                      : "it could not be finished in " + FormatSpan(kTimeToFinish)));
-    if (written && has_run && !quiet_ && speaks_for_job_ && IsPlainFile()) PrintSummary();
+    if (written && has_run && !quiet_ && speaks_for_job_ && FindOwnFile()) PrintSummary();
     return written.has_value();
   }
 
-  [[nodiscard]] bool IsPlainFile() const {
-    struct stat info {};
-    return stat(path_.c_str(), &info) == 0 && S_ISREG(info.st_mode);
+  Result<Fd> CreateFile() {
+    Result<Fd> file = CreateRecording(path_, force_);
+    if (file) fstat(file->get(), &created_);
+    return file;
+  }
+
+  // Empty for a stream, and for an older recording that a full disk has left in its place.
+  [[nodiscard]] std::optional<Destination> FindOwnFile() const {
+    Result<Destination> place = Destination::Find(path_);
+    const bool is_own = place && S_ISREG(place->present.st_mode) &&
+                        place->present.st_dev == created_.st_dev && place->present.st_ino == created_.st_ino;
+    return is_own ? std::optional(std::move(*place)) : std::nullopt;
   }
 
   void PrintSummary() const try {
@@ -307,7 +317,7 @@ class ProfileCommand : public Command {
 
   // No job ran, so there is nothing to keep.
   int Abandon(int exit_status, const Error& error) const {
-    if (IsPlainFile()) unlink(path_.c_str());
+    if (const auto own = FindOwnFile()) unlinkat(own->folder.get(), own->name.c_str(), 0);
     return Fail(exit_status, error);
   }
 
@@ -325,6 +335,7 @@ class ProfileCommand : public Command {
   bool quiet_ = false;
 
   std::string path_;
+  struct stat created_ {};
   RecorderOptions options_;
   std::optional<GpuTrack> gpus_;
   std::optional<Recorder> recorder_;

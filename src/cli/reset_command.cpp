@@ -68,13 +68,15 @@ class ResetCommand : public Command {
     common_ = common;
     if (const Status planned = Plan(); !planned) return Fail(kExitUsage, planned.error());
     if (!common.json)
-      Emit(PlanInWords());
+      written_ = Emit(PlanInWords());
     else if (!yes_ && !dry_run_)
       (void)WriteAll(STDERR_FILENO, PlanInWords(), "standard error");
 
     if (!plan_.obstacles.empty())
       return Conclude("refused", Error{"nothing was reset: " + Join(plan_.obstacles, "; ")});
     if (dry_run_) return Conclude("planned", Ok());
+    if (!yes_ && written_ != kExitOk)
+      return Conclude("refused", Error{"nothing was reset, since the plan could not be shown"});
     if (!yes_ && !UserAgrees())
       return Conclude("refused", Error{"nothing was reset: answer y, or give --yes"});
     const Status done = CarryOut();
@@ -248,19 +250,19 @@ class ResetCommand : public Command {
       Say(stored.error().message);
   }
 
-  [[nodiscard]] int Conclude(std::string_view outcome, const Status& status) const {
+  [[nodiscard]] int Conclude(std::string_view outcome, const Status& status) {
     if (common_.json) {
-      Emit(ResetAsJson(outcome, plan_.gpus, Steps(), plan_.obstacles, remaining_,
-                       status ? "" : status.error().message));
+      written_ = Emit(ResetAsJson(outcome, plan_.gpus, Steps(), plan_.obstacles, remaining_,
+                                  status ? "" : status.error().message));
     } else if (outcome == "done") {
       std::string text = Format("Reset and verified: {}\n", LabelsOf(plan_.gpus));
       for (const Finding& finding : remaining_)
         text += Printable(Format("A reset does not cure {} on {}, which still fails. Action: {}", finding.id,
                                  finding.gpu->Label(), NameOf(finding.action))) +
                 "\n";
-      Emit(text);
+      written_ = Emit(text);
     }
-    const int exit_status = status ? kExitOk : Fail(kExitNotReset, status.error());
+    const int exit_status = status ? written_ : Fail(kExitNotReset, status.error());
     DieIfStopRequested();
     return exit_status;
   }
@@ -278,6 +280,7 @@ class ResetCommand : public Command {
   ResetPlan plan_;
   std::optional<ResetFence> fence_;
   std::string nvidia_smi_;
+  int written_ = kExitOk;
   bool ran_ = false;
   bool still_sick_ = false;
   std::vector<Finding> remaining_;

@@ -41,7 +41,7 @@ std::vector<pid_t> ProcessesOfJob(const std::string& job) {
   std::vector<pid_t> roots;
   std::set<pid_t> daemons;
   for (const pid_t pid : ListProcesses()) {
-    if (ProcessName(pid) == "slurmstepd") {
+    if (IsNodeDaemon(pid, "slurmstepd")) {
       daemons.insert(pid);
       const std::string title = ReadStart(Format("/proc/{}/cmdline", pid), 128);
       if (Contains(title, Format("[{}.", job)) && !Contains(title, ".extern]") && !above_us.contains(pid))

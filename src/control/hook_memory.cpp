@@ -15,6 +15,7 @@ constexpr Duration kHookLockPatience = 500ms;
 
 // Not the run folder itself, where each change looks like a release.
 std::string Folder() { return RunFolder() + "/hooks"; }
+std::string MarkPath() { return Folder() + "/reset"; }
 
 struct Timeout {
   std::string node;
@@ -35,9 +36,9 @@ struct TimeoutList {
   static void Describe(auto& self, auto& visit) { visit("timeouts", self.timeouts); }
 };
 
-struct Drains {
+struct DrainCauses {
   TextMap causes;  // by node, a line for each
-  bool operator==(const Drains&) const = default;
+  bool operator==(const DrainCauses&) const = default;
   static void Describe(auto& self, auto& visit) { visit("causes", self.causes); }
 };
 
@@ -50,7 +51,7 @@ struct flock WholeFile() {
 }  // namespace
 
 std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& snapshot,
-                               const std::string& node, int64_t began_ms) {
+                               const std::string& node, int64_t began_ms, const Notice& notice) {
   const auto key_of = [&](const Finding& finding) {
     return Format("{} {} {}", snapshot.node.boot_id, finding.id, finding.gpu ? finding.gpu->Label() : "");
   };
@@ -58,7 +59,7 @@ std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& sn
     return std::ranges::find_if(
         list.timeouts, [&](const Timeout& one) { return one.node == node && one.what == key_of(finding); });
   };
-  const TimeoutList seen =
+  const ChangedState<TimeoutList> seen =
       ChangeState<TimeoutList>(Folder(), kTimeoutsFile, kHookLockPatience, [&](TimeoutList& list) {
         const TimeoutList before = list;
         std::erase_if(list.timeouts, [&](const Timeout& one) { return one.node == node; });
@@ -68,27 +69,34 @@ std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& sn
           list.timeouts.push_back(
               earlier != before.timeouts.end() ? *earlier : Timeout{node, key_of(finding), SinceBootMs()});
         }
-      }).content;
+      });
+  if (!seen.saved &&
+      std::ranges::any_of(findings, [&](const Finding& one) { return IsTimeout(one, snapshot); }))
+    notice("a timeout cannot be noted, so the next run may not confirm it: " + seen.saved.error().message);
   // Two runs at once see the same stall.
   std::erase_if(findings, [&](const Finding& finding) {
-    return IsTimeout(finding, snapshot) && find_in(seen, finding)->since_boot_ms >= began_ms;
+    return IsTimeout(finding, snapshot) && find_in(seen.content, finding)->since_boot_ms >= began_ms;
   });
   return findings;
 }
 
-void RememberCauses(const std::string& node, const std::vector<Finding>& findings, bool is_new_drain) {
-  ChangeState<Drains>(StateFolder(), kDrainsFile, kHookLockPatience, [&](Drains& drains) {
-    std::string& lines = drains.causes[node];
-    if (is_new_drain) lines.clear();
-    for (const Finding& finding : findings) {
-      if (const std::string line = ReasonFor({finding}) + "\n"; !Contains(lines, line)) lines += line;
-    }
-    if (lines.empty()) drains.causes.erase(node);
-  });
+void RememberCauses(const std::string& node, const std::vector<Finding>& findings, bool is_new_drain,
+                    const Notice& notice) {
+  const Status saved =
+      ChangeState<DrainCauses>(StateFolder(), kDrainsFile, kHookLockPatience, [&](DrainCauses& drains) {
+        std::string& lines = drains.causes[node];
+        if (is_new_drain) lines.clear();
+        for (const Finding& finding : findings) {
+          if (const std::string line = ReasonFor({finding}) + "\n"; !Contains(lines, line)) lines += line;
+        }
+        if (lines.empty()) drains.causes.erase(node);
+      }).saved;
+  if (!saved) notice("the causes of the drain are not remembered: " + saved.error().message);
 }
 
 std::vector<std::string> RememberedCauses(const std::string& node) {
-  const std::string lines = ValueIn(LoadState<Drains>(StateFolder(), kDrainsFile).value_or({}).causes, node);
+  const std::string lines =
+      ValueIn(LoadState<DrainCauses>(StateFolder(), kDrainsFile).value_or({}).causes, node);
   std::vector<std::string> causes;
   for (const std::string_view line : Split(Trim(lines), '\n')) {
     if (!line.empty()) causes.emplace_back(line);
@@ -98,16 +106,18 @@ std::vector<std::string> RememberedCauses(const std::string& node) {
 
 // Only its owner can open the file, so no other user can hold the lock. A child does not inherit it.
 Result<ResetMark> ResetMark::Take() {
-  if (const Status made = MakeFolders(Folder()); !made) return made.error();
-  Fd file(open((Folder() + "/reset").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (const Status made = MakeStateFolder(Folder()); !made) return made.error();
+  Fd file(open(MarkPath().c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!file) return SystemError("cannot write in", Folder());
+  if (const Status fit = CheckFitForState(MarkPath()); !fit) return fit.error();
   if (struct flock whole = WholeFile(); fcntl(file.get(), F_SETLK, &whole) != 0)
     return Error{"another reset is in progress"};
   return ResetMark(std::move(file));
 }
 
 bool ResetMark::IsSet() {
-  const Fd file(open((Folder() + "/reset").c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (!CheckFitForState(MarkPath())) return false;
+  const Fd file(open(MarkPath().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   struct flock whole = WholeFile();
   return file && fcntl(file.get(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
 }

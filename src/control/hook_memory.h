@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "control/release.h"
 #include "model/finding.h"
 #include "model/snapshot.h"
 
@@ -12,11 +13,12 @@ namespace gpuvet {
 
 // Without the timeouts that the run before did not see too. `began_ms` is this run's start, since boot.
 std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& snapshot,
-                               const std::string& node, int64_t began_ms);
+                               const std::string& node, int64_t began_ms, const Notice& notice);
 
 // The reason has room for one finding. The others must pass too before the drain is lifted, so they are kept
 // here.
-void RememberCauses(const std::string& node, const std::vector<Finding>& findings, bool is_new_drain);
+void RememberCauses(const std::string& node, const std::vector<Finding>& findings, bool is_new_drain,
+                    const Notice& notice);
 std::vector<std::string> RememberedCauses(const std::string& node);
 
 // While it lives, hooks keep jobs off the node and leave its state alone.

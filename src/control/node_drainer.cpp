@@ -77,7 +77,7 @@ Result<bool> NodeDrainer::UndoIfExcess() {
 
 Result<bool> NodeDrainer::KeepDrained(const SlurmNode& node, const std::vector<Finding>& findings) {
   if (run_.dry_run) return true;
-  RememberCauses(run_.node, findings, false);
+  RememberCauses(run_.node, findings, false, run_.notice);
   if (IsFresh(node) && UndoIfExcess().value_or(false)) return false;
   const bool still_holds = std::ranges::any_of(
       findings, [&](const Finding& one) { return node.reason.starts_with(ReasonFor({one})); });
@@ -116,7 +116,7 @@ Result<bool> NodeDrainer::Drain(const std::vector<Finding>& findings) {
   const std::string file = run_.SaveSnapshot(snapshot_);
   if (const Status drained = slurm_.Drain(run_.node, reason); !drained) return drained.error();
   run_.Record(Event::kDrain, reason, file);
-  RememberCauses(run_.node, findings, true);
+  RememberCauses(run_.node, findings, true, run_.notice);
   // Slurm stamps a drain to the second. After that one, no other can come before it.
   SleepFor(1s);
   return !UndoIfExcess().value_or(false);
@@ -140,7 +140,7 @@ Status NodeDrainer::ResumeIfCured(const Report& report) {
     return Ok();
   }
   if (Status lifted = slurm_.Undrain(run_.node); !lifted) return lifted;
-  RememberCauses(run_.node, {}, true);
+  RememberCauses(run_.node, {}, true, run_.notice);
   run_.Record(Event::kResume, "cured of " + node->reason);
   return Ok();
 }

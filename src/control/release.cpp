@@ -76,12 +76,25 @@ std::string DescribeOutsideEngine(const std::vector<WorkerProcess>& holders) {
   return connected ? Format("DCGM's host engine ({}) {}", kHostEngineName, kAdvice) : "";
 }
 
+// Any user can give a process a worker's name and make it unkillable. Another's counts only with a device
+// open.
+bool IsImpostor(const WorkerProcess& worker) {
+  const auto process = ReadProcessState(worker.pid);
+  if (process && IsOursOrRoots(worker.pid, *process)) return false;
+  const std::string folder = Format("/proc/{}/fd/", worker.pid);
+  const auto descriptors = ListFolder(folder);
+  return descriptors && std::ranges::none_of(*descriptors, [&](const std::string& number) {
+           return LinkName(folder + number).starts_with("nvidia");
+         });
+}
+
 Status EvictWorkers(const Notice& notice) {
   const Time start = Now();
   std::vector<WorkerProcess> holders = FindWorkers();
   if (const std::string engine = DescribeOutsideEngine(holders); !engine.empty()) notice(engine);
   SignalAndWait(holders, SIGTERM, start + kKillAfter);
   SignalAndWait(holders, SIGKILL, start + kGiveUpAfter);
+  std::erase_if(holders, IsImpostor);
   // From inside a container the host's workers cannot be seen, and need time to notice by themselves.
   if (LinkName("/proc/self/ns/pid") != kFirstPidNamespace) SleepFor(start + kReleasePoll + 100ms - Now());
   if (holders.empty()) return Ok();

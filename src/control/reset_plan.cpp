@@ -137,7 +137,8 @@ void WeighHolders(const Holders& holders, const Snapshot& snapshot, bool stop_se
     const Stopping stopping = daemon != nullptr ? daemon->stopping : Stopping::kNever;
     if (stopping == Stopping::kByRelease || !IsInTheWay(holder, snapshot, plan)) continue;
     if (plan.needs_fabric_manager && holder.what == kFabricManager) continue;
-    const bool can_stop = !UnitOf(holder).empty() || (stopping == Stopping::kPbsMom && holder.uid == 0);
+    const bool can_stop = !UnitOf(holder).empty() ||
+                          (stopping == Stopping::kPbsMom && holder.uid == 0 && holder.container.empty());
     if (can_stop && stop_services) {
       plan.services.push_back(holder);
     } else {

@@ -27,7 +27,7 @@ pid_t SlurmdAbove() {
   for (int depth = 0; depth < kDeepestAncestry && pid > 1; ++depth) {
     const auto stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
     if (!stat) break;
-    if (stat->name == "slurmd" || stat->name == "slurmstepd") return pid;
+    if (IsNodeDaemon(pid, "slurmd") || IsNodeDaemon(pid, "slurmstepd")) return pid;
     pid = static_cast<pid_t>(stat->parent);
   }
   return 0;
@@ -78,7 +78,6 @@ std::vector<SlurmNode> ParseSlurmNodes(std::string_view text) {
     line = Trim(line);
     if (Consume(line, "State=")) {
       node.drained = Contains(TakeUntil(line, ' '), "DRAIN");
-
     } else if (Consume(line, "Reason=") && node.reason.empty()) {
       // It ends in " [root@1700000000]".
       const size_t stamp = line.ends_with(']') ? line.rfind(" [") : std::string_view::npos;
@@ -103,10 +102,9 @@ std::string ParseGpusOfJob(std::string_view text, const std::string& node) {
 pid_t FindSlurmd() {
   if (const pid_t above = SlurmdAbove()) return above;
   for (const pid_t pid : ListProcesses()) {
-    // Anyone can give a process that name, and one in a container has its own cluster.
-    if (ProcessName(pid) == "slurmd" &&
-        LinkName(Format("/proc/{}/ns/net", pid)) == LinkName("/proc/self/ns/net") &&
-        ReadProcessState(pid).value_or(ProcessState{.real_uid = 1}).real_uid == 0)
+    // One with a network of its own has its own cluster.
+    if (IsNodeDaemon(pid, "slurmd") &&
+        LinkName(Format("/proc/{}/ns/net", pid)) == LinkName("/proc/self/ns/net"))
       return pid;
   }
   return 0;

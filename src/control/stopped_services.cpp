@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/text.h"
@@ -60,7 +61,7 @@ Status StoppedServices::StopPbsMom(const Holder& holder) {
   const auto pid = static_cast<pid_t>(holder.pid);
   const auto process = ReadProcessState(pid);
   if (!process || process->start_ticks != holder.start_ticks || process->real_uid != 0 ||
-      ProcessName(pid) != "pbs_mom")
+      !IsNodeDaemon(pid, "pbs_mom"))
     return Error{Format("pid {} is not this machine's own pbs_mom", pid)};
   if (!holder.service.empty()) {
     const std::string mode = Systemctl({"show", "-p", "KillMode", holder.service}).value_or("");
@@ -72,6 +73,8 @@ Status StoppedServices::StopPbsMom(const Holder& holder) {
               ListInProc(pid, "environ")};
   if (mom.arguments.empty() || access(mom.program.c_str(), X_OK) != 0)
     return Error{"pbs_mom could not be started again, since its program has been replaced"};
+  if (const Status trusted = CheckTrusted(mom.program); !trusted)
+    return trusted.error().Within("pbs_mom would not be started again");
   // The other ways to treat running jobs: kill them, or queue them again.
   std::erase_if(mom.arguments, [](const std::string& word) {
     return word == "-p" || word == "-P" || word == "-q" || word == "-r";

@@ -44,8 +44,10 @@ constexpr KnownDaemon kOwnWorker{"", "a gpuvet worker", Stopping::kByRelease, ""
 const KnownDaemon* DaemonOf(const Holder& holder) {
   constexpr size_t kNameBytes = 15;
   const std::string_view name = holder.name;
-  const bool is_in_call =
-      name.size() == kNameBytes && name.starts_with("gpuvet") && Contains("@%&", name.substr(6, 1));
+  // No more names than a release takes for workers, or such a holder would be neither killed nor in the way.
+  const auto is_code = [](char c) { return IsLetter(c) || IsDigit(c) || c == '_' || c == '-'; };
+  const bool is_in_call = name.size() == kNameBytes && name.starts_with("gpuvet") &&
+                          Contains("@%&", name.substr(6, 1)) && std::ranges::all_of(name.substr(7), is_code);
   if (is_in_call || name == "gpuvet-nvml" || name == "gpuvet-dcgm" || name == "gpuvet-dcgm-ext")
     return &kOwnWorker;
   const auto* found = std::ranges::find(kDaemons, name.substr(0, kNameBytes), &KnownDaemon::name);
@@ -68,6 +70,9 @@ void Advise(Holder& holder) {
   if (daemon != nullptr) holder.what = daemon->what;
   if (daemon != nullptr && !daemon->release.empty()) {
     holder.release = ReplaceAll(daemon->release, "{pid}", std::to_string(holder.pid));
+  } else if (holder.job && holder.job_is_claimed) {
+    // It may have named another user's job.
+    holder.release = Format("let the job end, or: kill {}", holder.pid);
   } else if (holder.job) {
     holder.release =
         Format("let the job end, or: {} {}", holder.job->scheduler == "slurm" ? "scancel" : "qdel",

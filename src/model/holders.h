@@ -18,10 +18,11 @@ struct Holder {
   std::vector<std::string> devices;  // by their usual names, whatever the process calls them
   bool only_mapped = false;
   std::optional<Job> job;
-  std::string service;    // systemd's unit
-  std::string container;  // the start of its id
-  std::string what;       // for a daemon that is known by name
-  std::string release;    // the way to make it let go
+  bool job_is_claimed = false;  // only its own environment names the job; for Advise(), and not passed on
+  std::string service;          // systemd's unit
+  std::string container;        // the start of its id
+  std::string what;             // for a daemon that is known by name
+  std::string release;          // the way to make it let go
 
   static void Describe(auto& self, auto& visit) {
     visit("pid", self.pid);

@@ -12,7 +12,16 @@ namespace {
 constexpr int64_t kHighestCode = 99'999;
 constexpr size_t kLongestPrefixPart = 120;
 
-// The last such word counts, since a process name of the user's choice stands before the driver's own text.
+// The name is the user's choice and may hold commas, so it ends at the last one that its length allows.
+size_t EndOfProcessName(std::string_view text) {
+  constexpr int kLongestName = 15;
+  size_t limit = 0;
+  for (int i = 0; i < kLongestName && limit < text.size(); ++i)
+    limit += text.substr(limit).starts_with("\\x") ? 4 : 1;
+  const size_t end = text.rfind(", ", limit);
+  return std::min(end != std::string_view::npos ? end : text.find(", "), text.size());
+}
+
 std::string FatalityOf(std::string_view body) {
   const std::string lower = Lower(body);
   const size_t at = lower.rfind("fatal");
@@ -74,14 +83,34 @@ bool StripWord(std::string_view& line) {
 
 }  // namespace
 
+std::optional<PciAddress> FullAddressAtStartOf(std::string_view text) {
+  text = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEF:."));
+  if (text.ends_with(':')) text.remove_suffix(1);
+  const auto parts = Split(text.substr(0, text.find('.')), ':');
+  const bool is_full =
+      parts.size() == 3 && parts[0].size() >= 4 && parts[1].size() == 2 && parts[2].size() == 2;
+  return is_full ? PciAddress::Parse(text) : std::nullopt;
+}
+
+std::string WithoutProcess(std::string_view line) {
+  const size_t start = std::min({line.find(", pid="), line.find(", name="), line.size()});
+  std::string_view rest = line.substr(start);
+  if (Consume(rest, ", pid=")) rest.remove_prefix(std::min(rest.find(", "), rest.size()));
+  if (Consume(rest, ", name=")) rest.remove_prefix(EndOfProcessName(rest));
+  return Format("{}{}", line.substr(0, start), rest);
+}
+
 std::optional<KernelEvent> ParseXidMessage(std::string_view message) {
-  if (message.starts_with("nvidia-nvswitch")) message = After(message, ": ");
+  if (Consume(message, "nvidia-nvswitch")) {
+    message.remove_prefix(std::min(message.find_first_not_of("0123456789"), message.size()));
+    if (!Consume(message, ": ")) return std::nullopt;
+  }
   const bool is_switch = Consume(message, "SXid (");
   if (!is_switch && !Consume(message, "NVRM: Xid (")) return std::nullopt;
 
   std::string_view device = TakeUntil(message, ')');
   Consume(device, "PCI:");
-  const auto pci = PciAddress::Parse(TakeUntil(device, ' '));  // a MIG instance may follow
+  const auto pci = FullAddressAtStartOf(device);  // a MIG instance may follow
   if (!pci || !Consume(message, ":")) return std::nullopt;
   message = Trim(message);
   const auto code = ParseInt(message.substr(0, message.find_first_of(", ")));
@@ -95,9 +124,9 @@ std::optional<KernelEvent> ParseXidMessage(std::string_view message) {
 KernelEvent ClassifyEvent(bool is_switch, int64_t code, std::string_view message) {
   KernelEvent event{.id = Format("{}.{}", is_switch ? "sxid" : "xid", code)};
   if (is_switch || LookUpXid(code).kind == XidClass::kNvlink) {
-    event.variant = FatalityOf(message);
+    event.variant = FatalityOf(WithoutProcess(message));
   } else if (LookUpXid(code).kind == XidClass::kInMessage) {
-    event.variant = NewRecoveryAction(message);
+    event.variant = NewRecoveryAction(WithoutProcess(message));
   }
   return event;
 }

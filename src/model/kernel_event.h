@@ -19,6 +19,13 @@ struct KernelEvent {
   PciAddress pci;
 };
 
+// The address at the start of the text, if it has all of "dddd:bb:dd". Some kernel messages begin with the 15
+// bytes of a process's name, and these have no room for a driver's words and a full address.
+std::optional<PciAddress> FullAddressAtStartOf(std::string_view text);
+
+// An Xid line without its "pid=" and "name=".
+std::string WithoutProcess(std::string_view line);
+
 // Takes a message that begins with "NVRM: Xid (" or "nvidia-nvswitchN: SXid (".
 std::optional<KernelEvent> ParseXidMessage(std::string_view message);
 

@@ -19,7 +19,8 @@ template <class Content>
 Result<Content> LoadState(const std::string& folder, const StateFile& file) {
   constexpr size_t kLargestFile = 16 * kMiB;
   const std::string path = folder + file.name;
-  const Result<std::string> text = ReadFile(path, kLargestFile);
+  const Status fit = CheckFitForState(path);
+  const Result<std::string> text = fit ? ReadFile(path, kLargestFile) : fit.error();
   if (!text && (text.error().system_code == ENOENT || text.error().system_code == ENOTDIR)) return Content();
   if (!text) return text.error();
   const Result<Json> json = ParseJson(*text);

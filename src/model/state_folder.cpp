@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "base/format.h"
+#include "base/guarded_paths.h"
 
 namespace gpuvet {
 namespace {
@@ -14,10 +15,23 @@ constexpr const char* kDamaged = ".damaged";
 
 }  // namespace
 
+Status CheckFitForState(const std::string& path) {
+  Status trusted = geteuid() == 0 ? CheckTrusted(path) : Ok();
+  if (trusted || trusted.error().system_code != EPERM) return trusted;
+  return trusted.error().Within(Format("root does not trust {}", path));
+}
+
+Status MakeStateFolder(const std::string& folder) {
+  const Status made = MakeFolders(folder);
+  return made ? CheckFitForState(folder) : made;
+}
+
 Result<Fd> OpenStateLock(const std::string& folder) {
-  if (const Status made = MakeFolders(folder); !made) return made.error();
-  Fd lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (const Status made = MakeStateFolder(folder); !made) return made.error();
+  const std::string path = folder + "/lock";
+  Fd lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock || access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in", folder);
+  if (const Status fit = CheckFitForState(path); !fit) return fit.error();
   return lock;
 }
 

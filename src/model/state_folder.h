@@ -9,6 +9,10 @@
 // What the files of the state folder share. docs/files.md describes them.
 namespace gpuvet {
 
+// What another user could have written might drain the node, so root takes no such file or folder.
+Status CheckFitForState(const std::string& path);
+Status MakeStateFolder(const std::string& folder);
+
 // Only writers can open the lock, so no other user can hold it.
 Result<Fd> OpenStateLock(const std::string& folder);
 Status TakeStateLock(const Fd& lock, const std::string& folder, Duration patience);

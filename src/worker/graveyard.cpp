@@ -55,10 +55,11 @@ void Graveyard::Search() {
     if (!name || std::ranges::count(undead_, pid, &Undead::pid) > 0) continue;
     if (std::ranges::any_of(leaving_, [&](const Leaving& ours) { return ours.worker.pid() == pid; }))
       continue;
-    // Any user can give a process such a name, so only root's and one's own are believed.
+    // Any user can give a process such a name, and be root in a container. To doubt a real one there costs
+    // one stuck worker of our own.
     const auto process = ReadProcessState(pid);
     if (!process || process->ended || !process->dying) continue;
-    if (process->real_uid != 0 && process->real_uid != getuid()) continue;
+    if (!IsOursOrRoots(pid, *process)) continue;
     undead_.push_back({pid, process->start_ticks, *name, Now() + doubt_});
   }
 }

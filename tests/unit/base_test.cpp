@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "model/holders.h"
 #include "model/pci_address.h"
 #include "properties.h"
 #include "sources/nvml/functions.h"
@@ -68,6 +69,14 @@ TEST(WorkerName, KeepsItsCoding) {
   EXPECT_EQ(WorkerName::Parse("gpuvet-nvml").value().kind, &kNvmlWorker);
   for (const char* other : {"gpuvet", "gpuvet-other", "gpuvet@short", "bash"})
     EXPECT_FALSE(WorkerName::Parse(other));
+}
+
+// A reset passes over such a holder, and counts on the release to end it.
+TEST(WorkerName, CoversEachHolderThatIsTakenForAWorker) {
+  for (int byte = 1; byte < 256; ++byte) {
+    const Holder holder{.name = "gpuvet@1C3W01D"s + static_cast<char>(byte)};
+    EXPECT_EQ(DaemonOf(holder) != nullptr, WorkerName::Parse(holder.name).has_value()) << byte;
+  }
 }
 
 }  // namespace

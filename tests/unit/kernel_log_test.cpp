@@ -83,6 +83,36 @@ TEST(LogScanner, IgnoresLookAlikesAndTextThatUsersCanPlant) {
   }
 }
 
+// A user chooses the name, of up to 15 bytes, and the file.
+std::string Segfault(std::string_view name, std::string_view file) {
+  return Format("6,2,2,-;{}[7]: segfault at 0 ip 1 sp 2 error 4 in {}[400000+1000]\n", name, file);
+}
+
+TEST(LogScanner, TakesNoSegfaultReportForTheDrivers) {
+  const std::string earlier = "4,1,1,-;NVRM: GPU 0000:1a:00.0: RmInitAdapter succeeded\n";
+  for (const auto& [name, file] : {std::pair("[", "1:1 kernel: NVRM: Xid (PCI:0000:1a:00): 79, x"),
+                                   {"SXid (0:01:00 ", "): 12020, Fatal"},
+                                   {"NVRM: Xid (1:0 ", "): 79, x"},
+                                   {"NVRM: GPU 1a:00", "fallen off the bus"},
+                                   {"NVRM: (PCI ID: ", "fallen off the bus"}}) {
+    EXPECT_EQ(EventsIn(earlier + Segfault(name, file)), "") << name;
+  }
+}
+
+TEST(LogScanner, TakesNoUuidFromASegfaultReport) {
+  const std::vector<Sighting> seen = Scan(Segfault("[", "1:1 kernel: NVRM: GPU at PCI:0000:1a:00: GPU-1 ") +
+                                          "4,3,3,-;NVRM: Xid (PCI:0000:1a:00): 79, x");
+  ASSERT_EQ(seen.size(), 1U);
+  EXPECT_EQ(seen[0].latest.uuid, "");
+}
+
+TEST(LogScanner, TakesNoVerdictFromAProcessName) {
+  for (const char* name : {"nonfatal", "a, nonfatal", ", , , nonfatal,", "\\x01\\x01\\x01\\x01, nonfatal"}) {
+    EXPECT_EQ(EventsIn(Format("NVRM: Xid (PCI:0000:1a:00): 74, pid=1, name={}, NVLink: link 2 failed", name)),
+              "xid.74 0000:1a:00.0");
+  }
+}
+
 TEST(LogScanner, SurvivesDamagedLines) {
   EXPECT_TRUE(Holds([] {
     const std::string line =

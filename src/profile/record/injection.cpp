@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
-#include "base/run_program.h"
+#include "base/guarded_paths.h"
 #include "profile/embedded.h"
 
 namespace gpuvet::profile {
@@ -42,7 +42,8 @@ std::string LastingCopyIn(const std::string& folder) {
       (mount.f_flag & ST_NOEXEC) != 0 || path.find_first_of(" :") != std::string::npos ||
       !path.starts_with('/'))
     return {};
-  return Exists(path) || WriteFileAtomically(path, InjectedLibrary(), Audience::kEveryone) ? path : "";
+  // In a sticky folder, another user may have been first to use the name.
+  return CheckTrusted(path) || WriteFileAtomically(path, InjectedLibrary(), Audience::kEveryone) ? path : "";
 }
 
 template <class Item, size_t kSlots>

@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <cstdio>
 
 #include "base/files.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "profile/record_kinds.h"
 
 namespace gpuvet::profile {
@@ -20,13 +22,20 @@ Status WriteHeader(const Fd& file, const std::string& path) {
 }
 
 // It gets its name only once it has its header, so that no kill leaves a file that is no recording.
-Fd CreateWhole(const std::string& path) {
-  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
-  Fd file(open(folder.c_str(), kUnnamedFile | O_WRONLY | O_CLOEXEC, kByUmask));
-  const bool is_named = file && WriteHeader(file, path) &&
-                        linkat(AT_FDCWD, Format("/proc/self/fd/{}", file.get()).c_str(), AT_FDCWD,
-                               path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+Fd CreateWhole(int folder, const std::string& name) {
+  Fd file(openat(folder, ".", kUnnamedFile | O_WRONLY | O_CLOEXEC, kByUmask));
+  const bool is_named = file && WriteHeader(file, name) &&
+                        linkat(AT_FDCWD, Format("/proc/self/fd/{}", file.get()).c_str(), folder, name.c_str(),
+                               AT_SYMLINK_FOLLOW) == 0;
   return is_named ? std::move(file) : Fd();
+}
+
+Result<Fd> StartStream(const Destination& place, const std::string& path) {
+  Fd stream = place.OpenStream(O_NONBLOCK);
+  if (!stream) return SystemError("cannot create", path);
+  fcntl(stream.get(), F_SETFL, O_APPEND);
+  (void)WriteHeader(stream, path);  // the next write will fail too, and say so
+  return stream;
 }
 
 }  // namespace
@@ -66,22 +75,30 @@ Result<std::string> OutputName(std::string_view pattern, const NameParts& parts)
 }
 
 Result<Fd> CreateRecording(const std::string& path, bool may_overwrite) {
-  struct stat info {};
-  const bool is_stream = stat(path.c_str(), &info) == 0 && (S_ISCHR(info.st_mode) || S_ISFIFO(info.st_mode));
-  if (S_ISDIR(info.st_mode)) return Error{path + " is a folder"};
-  if (!is_stream) {
-    if (may_overwrite) unlink(path.c_str());
-    if (Fd file = CreateWhole(path)) return file;
+  const Result<Destination> place = Destination::Find(path);
+  if (!place) return place.error();
+  if (struct stat info{}; stat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode))
+    return Error{path + " is a folder"};
+  if (place->stream) return StartStream(*place, path);
+  const int folder = place->folder.get();
+  // The old recording stays until there is a new one.
+  const std::string name = may_overwrite ? place->DraftName() : place->name;
+  Fd file = CreateWhole(folder, name);
+  if (!file) {
+    file = Fd(openat(folder, name.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, kByUmask));
+    if (!file && errno == EEXIST)
+      return Error{path + " exists: give another name, or --force to overwrite it"};
+    if (!file) return SystemError("cannot create", path);
+    // On a full disk the job is to run all the same. The next write will say so.
+    if (!WriteHeader(file, path)) {
+      unlinkat(folder, name.c_str(), 0);
+      return Fd(open("/dev/full", O_WRONLY | O_CLOEXEC));
+    }
   }
-  Fd file(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY | (is_stream ? O_NONBLOCK : O_CREAT | O_EXCL),
-               kByUmask));
-  if (!file && errno == EEXIST) return Error{path + " exists: give another name, or --force to overwrite it"};
-  if (!file) return SystemError("cannot create", path);
-  fcntl(file.get(), F_SETFL, 0);
-  // On a full disk the job is to run all the same. The next write will say so.
-  if (!WriteHeader(file, path) && !is_stream) {
-    unlink(path.c_str());
-    return Fd(open("/dev/full", O_WRONLY | O_CLOEXEC));
+  if (may_overwrite && renameat(folder, name.c_str(), folder, place->name.c_str()) != 0) {
+    const Error error = SystemError("cannot create", path);
+    unlinkat(folder, name.c_str(), 0);
+    return error;
   }
   return file;
 }

@@ -41,16 +41,15 @@ struct Scan {
 Holder Describe(const Root& root, int64_t pid, const OpenDevices& open) {
   const std::string folder = root / Format("/proc/{}/", pid);
   const ProcessStat stat = ParseProcessStat(ReadAttribute(folder + "stat")).value_or(ProcessStat());
-  const std::string status = ReadAttribute(folder + "status");
-  const auto uids = Words(ValueOfKey(status, "Uid"));
   CgroupPlace place = PlaceOfProcess(root, pid);
   return {.pid = pid,
           .name = Exists(folder + "comm") ? ReadAttribute(folder + "comm") : stat.name,
-          .uid = uids.empty() ? -1 : ParseInt(uids[0]).value_or(-1),
+          .uid = RealUidIn(ReadAttribute(folder + "status")).value_or(-1),
           .start_ticks = stat.start_ticks,
           .devices = open.devices,
           .only_mapped = !open.has_descriptor,
           .job = std::move(place.job),
+          .job_is_claimed = place.job_is_claimed,
           .service = std::move(place.service),
           .container = std::move(place.container)};
 }

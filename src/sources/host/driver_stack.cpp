@@ -5,6 +5,7 @@
 
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "base/run_program.h"
 #include "base/text.h"
 #include "base/version.h"

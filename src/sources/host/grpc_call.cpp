@@ -30,9 +30,9 @@ struct Call {
 
 Call& CallOf(void* user_data) { return *static_cast<Call*>(user_data); }
 
-using Session = std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)>;
+using Http2Session = std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)>;
 
-Session StartSession(Call& call) {
+Http2Session StartSession(Call& call) {
   nghttp2_session_callbacks* callbacks = nullptr;
   nghttp2_session* session = nullptr;
   if (nghttp2_session_callbacks_new(&callbacks) != 0) return {nullptr, nghttp2_session_del};
@@ -120,7 +120,7 @@ Result<std::string> CallGrpc(const std::string& socket_path, std::string_view me
   const Result<Fd> connection = Connect(socket_path);
   if (!connection) return connection.error();
   Call call{connection->get()};
-  const Session session = StartSession(call);
+  const Http2Session session = StartSession(call);
   if (!session || !Submit(session.get(), method)) return Error{"cannot begin the call"};
   for (std::array<uint8_t, 16'384> chunk{}; !call.closed;) {
     if (nghttp2_session_send(session.get()) != 0) return Error{"the connection was lost"};

@@ -1,8 +1,13 @@
 #include "sources/host/jobs.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
 
 #include "base/encoding.h"
+#include "base/fd.h"
 #include "base/format.h"
 #include "base/processes.h"
 #include "base/text.h"
@@ -62,7 +67,7 @@ std::optional<Job> JobOfAncestors(const Root& root, int64_t pid) {
   for (int depth = 0; depth < kDeepestStep && pid > 1; ++depth) {
     const auto stat = ParseProcessStat(ReadAttribute(root / Format("/proc/{}/stat", pid)));
     if (!stat) break;
-    if (stat->name == "slurmstepd") {
+    if (stat->name == "slurmstepd" && IsNodeDaemon(pid, stat->name, root)) {
       const std::string title = ReadStart(root / Format("/proc/{}/cmdline", pid), 256);
       std::string_view step = After(title, "[");
       if (const auto id = TakeUntil(step, '.'); ParseInt(id)) return JobNamed(id, "slurm");
@@ -86,6 +91,17 @@ std::optional<Job> JobOfEnvironment(const Root& root, int64_t pid) {
   return job;
 }
 
+// Empty for all but a plain file with one name. Users may be able to write in its folder, and a link of
+// either kind would publish any file that we can read.
+Result<std::string> ReadMappingFile(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  if (!file && (errno == ELOOP || errno == ENOENT || errno == ENXIO)) return std::string();
+  struct stat info {};
+  if (!file || fstat(file.get(), &info) != 0) return SystemError("cannot read", path);
+  if (!S_ISREG(info.st_mode) || info.st_nlink != 1) return std::string();
+  return ReadToEnd(file.get(), path, kLargestMappingFile);
+}
+
 }  // namespace
 
 CgroupPlace ParseCgroups(std::string_view text) {
@@ -102,7 +118,10 @@ CgroupPlace PlaceOfProcess(const Root& root, int64_t pid) {
   CgroupPlace place = ParseCgroups(ReadAttribute(root / Format("/proc/{}/cgroup", pid)));
   if (!place.job || place.job_is_opaque) {
     std::optional<Job> named = JobOfAncestors(root, pid);
-    if (!named) named = JobOfEnvironment(root, pid);
+    if (!named) {
+      named = JobOfEnvironment(root, pid);
+      place.job_is_claimed = named.has_value();
+    }
     if (named) place.job = std::move(named);
   }
   // A job's processes can be in the scheduler's own unit.
@@ -118,11 +137,11 @@ Result<std::vector<MappedJobs>> ReadJobMapping(const std::string& folder) {
     // "2", or "2.7" for a MIG instance.
     std::string_view instance = name;
     const auto index = ParseInt(TakeUntil(instance, '.'));
-    const std::string path = Format("{}/{}", folder, name);
-    // Users may be able to write here, and a link would publish any file that we can read.
-    if (!index || (Contains(name, ".") && !ParseInt(instance)) || !LinkName(path).empty()) continue;
+    if (!index || (Contains(name, ".") && !ParseInt(instance))) continue;
+    const Result<std::string> bytes = ReadMappingFile(Format("{}/{}", folder, name));
+    if (!bytes) return bytes.error();
     MappedJobs& file = mapping.emplace_back(MappedJobs{*index});
-    const std::string text = DecodeText(ReadFile(path, kLargestMappingFile).value_or(""));
+    const std::string text = DecodeText(*bytes);
     for (const std::string_view line : Split(text, '\n')) {
       const Job job{
           .id = Shorten(Printable(Trim(line)), kLongestId), .instance = ParseInt(instance), .mapped = true};

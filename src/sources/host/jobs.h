@@ -12,7 +12,8 @@ namespace gpuvet::host {
 // What the paths in /proc/PID/cgroup say of a process.
 struct CgroupPlace {
   std::optional<Job> job;
-  bool job_is_opaque = false;  // its folder has a name that is not the job's id
+  bool job_is_opaque = false;   // its folder has a name that is not the job's id
+  bool job_is_claimed = false;  // only the process's environment names it
   std::string service;
   std::string container;
 };

@@ -21,12 +21,6 @@ constexpr int64_t kHighestSequence = 1'000'000'000'000;
 constexpr size_t kLongestEvidence = 400;
 constexpr size_t kMostDistinctFaults = 2000;
 
-std::optional<PciAddress> AddressAtStartOf(std::string_view text) {
-  text = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEF:."));
-  if (text.ends_with(':')) text.remove_suffix(1);
-  return PciAddress::Parse(text);
-}
-
 // The switch's driver follows each error with two lines of registers under the same code.
 bool IsRegisterDump(const KernelEvent& event, std::string_view message) {
   return event.id.starts_with("sxid") && event.variant.empty() &&
@@ -53,7 +47,8 @@ void LogScanner::Feed(std::string_view line) {
     position_ = std::max<int64_t>(position_, 0) + 1;
   }
   const bool from_driver = Contains(line, "NVRM: ") || Contains(line, "SXid (");
-  const std::string_view message = from_driver || !is_record ? StripLogPrefix(line) : line;
+  // A record has no prefix. What looks like one there is a process's name.
+  const std::string_view message = is_record ? line : StripLogPrefix(line);
   const std::optional<LogTopic> topic = TopicOf(message);
   if (message.empty() || (!from_driver && !topic)) return;
   const std::string time = is_record
@@ -67,6 +62,7 @@ void LogScanner::Feed(std::string_view line) {
   if (from_driver) Interpret(message, text);
 }
 
+// Each beginning that counts is longer than a process's name, with which a segfault report begins.
 void LogScanner::Interpret(std::string_view message, const std::string& text) {
   if (const auto event = ParseXidMessage(message)) {
     if (!IsRegisterDump(*event, message)) Add(*event, text);
@@ -75,14 +71,14 @@ void LogScanner::Interpret(std::string_view message, const std::string& text) {
   if (!Consume(message, "NVRM: ")) return;
   if (Consume(message, "GPU at PCI:")) {
     const auto uuid = Words(After(message, ": GPU-"));
-    const auto address = AddressAtStartOf(message);
+    const auto address = FullAddressAtStartOf(message);
     if (address && !uuid.empty() && uuids_.size() < kMostDistinctFaults)
       uuids_[address->KernelForm()] = Format("GPU-{}", uuid[0]);
     return;
   }
   if (Consume(message, "The NVIDIA GPU ") || Consume(message, "GPU at ") || Consume(message, "GPU ")) {
-    spoken_of_ = AddressAtStartOf(message);
-  } else if (!message.starts_with("(PCI ID") && !message.starts_with("fallen off") &&
+    spoken_of_ = FullAddressAtStartOf(message);
+  } else if (!message.starts_with("(PCI ID: 10de:") && !message.starts_with("fallen off") &&
              !message.starts_with("installed in")) {
     spoken_of_.reset();
   }

@@ -44,8 +44,10 @@ std::optional<LogTopic> TopicOf(std::string_view message) {
     return message.starts_with(candidate.start) && Contains(message, candidate.part);
   });
   if (marker == kMarkers.end()) return std::nullopt;
-  // A crash report begins with the program's name, which its user chose.
-  return Contains(message, " segfault at ") ? LogTopic::kStall : marker->topic;
+  // These begin with the program's name, or end with its file's, which its user chose.
+  if (Contains(message, " invoked oom-killer")) return std::nullopt;
+  const bool is_crash = Contains(message, " segfault at ") || message.starts_with("traps: ");
+  return is_crash ? LogTopic::kStall : marker->topic;
 }
 
 void KeepKernelLine(KernelLine line, std::vector<KernelLine>& lines) {

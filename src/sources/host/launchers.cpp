@@ -1,3 +1,5 @@
+#include <cerrno>
+
 #include "base/encoding.h"
 #include "base/folders.h"
 #include "base/format.h"
@@ -13,17 +15,19 @@ constexpr int kDeepestInclude = 3;
 constexpr size_t kMostGresDevices = 1024;
 
 // The Key=Value pairs of each line of one of Slurm's files, and of those that it includes. Keys are in lower
-// case.
-void ReadSlurmLines(const Root& root, const std::string& path, int depth, std::vector<TextMap>& lines) {
-  const std::string text = ReplaceAll(DecodeText(ReadFile(root / path, 16 * kMiB).value_or("")), "\\\n", " ");
+// case. A file that is not there has none.
+Status ReadSlurmLines(const Root& root, const std::string& path, int depth, std::vector<TextMap>& lines) {
+  const Result<std::string> bytes = ReadFile(root / path, 16 * kMiB);
+  if (!bytes) return bytes.error().system_code == ENOENT ? Ok() : bytes.error();
+  const std::string text = ReplaceAll(DecodeText(*bytes), "\\\n", " ");
   for (std::string_view line : Split(text, '\n')) {
     const std::string tight = ReplaceAll(ReplaceAll(TakeUntil(line, '#'), " =", "="), "= ", "=");
     const auto words = Words(tight);
     if (words.size() == 2 && Lower(words[0]) == "include" && depth < kDeepestInclude) {
-      const bool absolute = words[1].starts_with('/');
-      ReadSlurmLines(root,
-                     absolute ? std::string(words[1]) : binary::JoinPath(binary::FolderOf(path), words[1]),
-                     depth + 1, lines);
+      const std::string included = words[1].starts_with('/')
+                                       ? std::string(words[1])
+                                       : binary::JoinPath(binary::FolderOf(path), words[1]);
+      if (Status read = ReadSlurmLines(root, included, depth + 1, lines); !read) return read;
     } else if (!words.empty()) {
       TextMap& pairs = lines.emplace_back();
       for (std::string_view value : words) {
@@ -32,6 +36,7 @@ void ReadSlurmLines(const Root& root, const std::string& path, int depth, std::v
       }
     }
   }
+  return Ok();
 }
 
 bool Lists(const std::string& hosts, const std::string& node) {
@@ -85,16 +90,16 @@ Section<Gres> ReadGres(const Root& root, const SurveyQuery& query) {
   for (const std::string& folder : {named, std::string("/etc/slurm-llnl"), std::string("/run/slurm/conf")}) {
     Gres gres{.file = folder + "/gres.conf"};
     if (query.IsOnHungMount(folder) || !Exists(root / gres.file)) continue;
-    if (const auto readable = ReadFile(root / gres.file, 16 * kMiB); !readable)
-      return Missing::From(readable.error());
     std::vector<TextMap> lines;
-    ReadSlurmLines(root, folder + "/slurm.conf", 0, lines);
+    if (const Status read = ReadSlurmLines(root, folder + "/slurm.conf", 0, lines); !read)
+      return Missing::From(read.error());
     const std::string short_name = query.hostname.substr(0, query.hostname.find('.'));
     const SlurmNode node =
         FindNode(lines, {EnvironmentOr("SLURMD_NODENAME", short_name.c_str()), query.hostname});
     gres.count = node.gpus;
     lines.clear();
-    ReadSlurmLines(root, gres.file, 0, lines);
+    if (const Status read = ReadSlurmLines(root, gres.file, 0, lines); !read)
+      return Missing::From(read.error());
     for (const TextMap& line : lines) {
       if (line.contains("nodename") && !Lists(line.at("nodename"), node.name) &&
           !Lists(line.at("nodename"), query.hostname))

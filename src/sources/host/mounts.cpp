@@ -46,7 +46,8 @@ Result<std::string> ReadMountTable(const Root& root) {
 std::vector<Mount> ParseMounts(std::string_view table) {
   std::map<std::string, Mount> by_path;  // a later mount hides an earlier one
   for (const std::string_view line : Split(table, '\n')) {
-    const auto words = Words(line);
+    // Only at spaces: the kernel leaves a carriage return in a user's FUSE source as it is.
+    const auto words = Split(line, ' ');
     if (words.size() < 4 || std::ranges::count(kUninterestingTypes, words[2]) > 0) continue;
     if (std::ranges::any_of(kUninterestingFolders,
                             [&](std::string_view folder) { return words[1].starts_with(folder); }))

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/format.h"
+#include "base/processes.h"
 #include "base/text.h"
 #include "sources/host/jobs.h"
 
@@ -64,9 +65,7 @@ void NameProcesses(const Root& root, std::vector<GpuProcess>& processes) {
     if (name.empty()) name = ReadAttribute(folder + "comm");
     if (!name.empty()) process.name = name;
 
-    const std::string status = ReadAttribute(folder + "status");
-    const auto uids = Words(ValueOfKey(status, "Uid"));
-    const auto uid = uids.empty() ? std::nullopt : ParseInt(uids[0]);
+    const std::optional<int64_t> uid = RealUidIn(ReadAttribute(folder + "status"));
     if (uid && !users.contains(*uid)) users[*uid] = UserName(root, *uid);
     if (uid) process.user = users[*uid];
     process.job = PlaceOfProcess(root, process.pid).job;

@@ -26,7 +26,7 @@ std::string FileSystemOfDev(const Root& root) {
   const std::string mounts = ReadFile(root / "/proc/self/mounts", 16 * kMiB).value_or("");
   std::string_view type;
   for (const std::string_view line : Split(mounts, '\n')) {
-    if (const auto words = Words(line); words.size() > 2 && words[1] == "/dev") type = words[2];
+    if (const auto words = Split(line, ' '); words.size() > 2 && words[1] == "/dev") type = words[2];
   }
   return std::string(type);
 }

@@ -155,12 +155,12 @@ class TableReader {
     const std::string wait = stat.state == 'D' ? DriverWait(pid) : "";
     if (known == nullptr && wait.empty()) return std::nullopt;
     const std::string status = FileOf(pid, "status");
-    const auto uids = Words(ValueOfKey(status, "Uid"));
+    const std::optional<int64_t> uid = RealUidIn(status);
     const int64_t ticks_per_s = sysconf(_SC_CLK_TCK);
     HostProcess process{
         .pid = pid,
         .name = known != nullptr && !IsNamed(stat.name, *known) ? std::string(known->name) : stat.name,
-        .user = uids.empty() ? "" : UserName(root_, ParseInt(uids[0]).value_or(-1)),
+        .user = uid ? UserName(root_, *uid) : "",
         .tool = known != nullptr ? known->tool : Tool::kNone,
         .role = known != nullptr ? known->role : ProcessRole::kOther,
         .state = {stat.state},

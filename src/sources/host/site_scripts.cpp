@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/format.h"
+#include "base/guarded_paths.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/text.h"

@@ -1,5 +1,6 @@
 #include "sources/host/state_files.h"
 
+#include "model/kernel_event.h"
 #include "model/state_file.h"
 #include "sources/host/pci_bus.h"
 
@@ -32,6 +33,15 @@ void DropOldest(std::vector<LoggedFault>& faults, const std::string& boot_id) {
   });
 }
 
+// Whoever has read the line in the log may see all of it.
+void RestoreText(const FaultUpdate& update, LoggedFault& fault) {
+  const auto take = [&](const LoggedFault& seen) {
+    if (seen.SameFault(fault) && seen.position == fault.position) fault.text = seen.text;
+  };
+  for (const LoggedFault& known : update.known) take(known);
+  for (const Sighting& sighting : update.sightings) take(sighting.latest);
+}
+
 }  // namespace
 
 RememberedFaults SyncFaults(const std::string& folder, const FaultUpdate& update) {
@@ -40,8 +50,11 @@ RememberedFaults SyncFaults(const std::string& folder, const FaultUpdate& update
         RecordSightings(stored.faults, update.sightings);
         MergeFaults(stored.faults, update.known);
         DropOldest(stored.faults, update.boot_id);
+        // Every user can read the file, also those from whom the log and others' processes are hidden.
+        for (LoggedFault& fault : stored.faults) fault.text = WithoutProcess(fault.text);
       });
   std::erase_if(list.faults, [&](const LoggedFault& fault) { return fault.boot_id != update.boot_id; });
+  for (LoggedFault& fault : list.faults) RestoreText(update, fault);
   return {std::move(list.faults), saved ? "" : saved.error().message, FindSetAside(folder)};
 }
 
@@ -52,6 +65,9 @@ RememberedGpus SyncGpus(const Root& root, const std::string& folder, GpuUpdate u
       ChangeState<CardList>(folder, kGpusFile, FromMs(update.lock_patience_ms), [&](CardList& stored) {
         const std::vector<KnownGpu> before = stored.gpus;
         ApplyNews(news, stored.gpus);
+        for (KnownGpu& card : stored.gpus) {
+          for (Repair& repair : card.repairs) repair.evidence = WithoutProcess(repair.evidence);
+        }
         if (stored.gpus == before) return;
         for (KnownGpu& card : stored.gpus) {
           if (card.slot.empty() && card.id.pci && !card.gone) card.slot = SlotOf(root, *card.id.pci);
