@@ -140,6 +140,8 @@ class DynamicReader {
   std::optional<Error> error_;
 };
 
+}  // namespace
+
 std::vector<ByteRange> Merged(std::vector<ByteRange> ranges) {
   std::ranges::sort(ranges, {}, &ByteRange::offset);
   std::vector<ByteRange> merged;
@@ -152,8 +154,6 @@ std::vector<ByteRange> Merged(std::vector<ByteRange> ranges) {
   }
   return merged;
 }
-
-}  // namespace
 
 bool IsElf(Blob& file) { return file.Read(0, SELFMAG).value_or("") == ELFMAG; }
 

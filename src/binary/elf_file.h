@@ -16,6 +16,9 @@ struct ByteRange {
   [[nodiscard]] bool Holds(uint64_t position) const { return position >= offset && position - offset < size; }
 };
 
+// In order, and not overlapping.
+std::vector<ByteRange> Merged(std::vector<ByteRange> ranges);
+
 // What the loader reads of an ELF file. Of one that is not 64-bit little-endian, only the machine.
 struct ElfFile {
   uint16_t machine = 0;

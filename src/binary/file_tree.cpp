@@ -16,6 +16,7 @@ namespace gpuvet::binary {
 namespace {
 
 constexpr int kMostLinks = 40;  // as in the kernel
+constexpr size_t kLargestText = 16 * kMiB;
 
 Error CutOff(uint64_t size) {
   return {Format("it is cut off: it ends after {} bytes, and refers to more", size)};
@@ -159,9 +160,10 @@ Result<std::vector<std::string>> FileTree::List(std::string_view folder) {
   return found->kind == Kind::kFolder ? NamesAt(found->path) : FromCode(ENOTDIR);
 }
 
-std::string FileTree::Text(std::string_view path) {
+Result<std::string> FileTree::Text(std::string_view path) {
   const Result<BlobPtr> file = Open(path);
-  return file ? (*file)->ReadAll(16 * kMiB).value_or("") : "";
+  Result<std::string> text = file ? (*file)->ReadAll(kLargestText) : std::string();
+  return text ? std::move(text) : text.error().Within(path);
 }
 
 std::unique_ptr<FileTree> FolderTree(Root root) { return std::make_unique<Folder>(std::move(root)); }

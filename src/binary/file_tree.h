@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,13 @@ class FileTree {
     std::string path;  // without links
     Kind kind = Kind::kFolder;
   };
+  // Of a file's content in a compressed archive. Hard links have the same.
+  struct Position {
+    uint32_t archive = 0;
+    uint64_t offset = 0;
+
+    auto operator<=>(const Position&) const = default;
+  };
 
   FileTree() = default;
   FileTree(const FileTree&) = delete;
@@ -58,8 +66,8 @@ class FileTree {
   Result<Found> Resolve(std::string_view path);
   Result<BlobPtr> Open(std::string_view path);
   Result<std::vector<std::string>> List(std::string_view folder);
-  // Empty if it cannot be read.
-  std::string Text(std::string_view path);
+  // Empty if it cannot be opened. An error, with its path, if it is damaged or too large.
+  Result<std::string> Text(std::string_view path);
 
   // These take a path whose folders are no links.
   virtual Result<Entry> EntryAt(const std::string& path) = 0;
@@ -67,6 +75,8 @@ class FileTree {
   virtual Result<std::vector<std::string>> NamesAt(const std::string& folder) = 0;
   // False where the tree knows, without opening it, that it is no ELF file.
   virtual bool MayBeProgram(const std::string& /*path*/) { return true; }
+  // Files that have one should be read in its order, since going back may unpack the archive again.
+  virtual std::optional<Position> PositionOf(const std::string& /*path*/) { return std::nullopt; }
 };
 
 std::unique_ptr<FileTree> FolderTree(Root root);

@@ -73,6 +73,12 @@ size_t NextMark(const char* text, size_t at, size_t end) {
   return end;
 }
 
+// `ranges` are in order, and do not overlap.
+bool AnyHolds(const std::vector<ByteRange>& ranges, uint64_t position) {
+  const auto after = std::ranges::upper_bound(ranges, position, {}, &ByteRange::offset);
+  return after != ranges.begin() && after[-1].Holds(position);
+}
+
 class CodeScanner {
  public:
   explicit CodeScanner(Blob& file) : file_(file) {}
@@ -95,15 +101,16 @@ class CodeScanner {
 
   // That a section which holds nothing but fatbins has only sound ones.
   [[nodiscard]] Status CheckSection(ByteRange section) const {
-    const auto failure =
-        std::ranges::find_if(failures_, [&](const auto& one) { return section.Holds(one.first); });
-    if (failure != failures_.end())
+    const auto failure = failures_.lower_bound(section.offset);
+    if (failure != failures_.end() && section.Holds(failure->first))
       return Error{Format("its fatbin at byte {} is malformed: {}", failure->first, failure->second)};
     uint64_t reached = section.offset;
-    for (const Found& fatbin : found_) {
-      if (!section.Holds(fatbin.range.offset) || fatbin.range.offset > reached + kSmallestWindow) continue;
-      reached = fatbin.range.offset + fatbin.range.size;
-    }
+    auto fatbin =
+        std::ranges::lower_bound(found_, reached, {}, [](const Found& one) { return one.range.offset; });
+    for (; fatbin != found_.end() && section.Holds(fatbin->range.offset) &&
+           fatbin->range.offset <= reached + kSmallestWindow;
+         ++fatbin)
+      reached = fatbin->range.offset + fatbin->range.size;
     if (reached > section.offset + section.size)
       return Error{"a fatbin is malformed: it is longer than its section"};
     const uint64_t left = section.offset + section.size - reached;
@@ -117,9 +124,7 @@ class CodeScanner {
   GpuCode Finish(const std::vector<ByteRange>& unused) {
     GpuCode code{.fatbins_read = std::ssize(found_), .has_runtime = has_runtime_};
     for (const Found& fatbin : found_) {
-      if (std::ranges::any_of(unused,
-                              [&](const ByteRange& range) { return range.Holds(fatbin.range.offset); }))
-        continue;
+      if (AnyHolds(unused, fatbin.range.offset)) continue;
       code.images.insert(fatbin.forms->begin(), fatbin.forms->end());
       if (fatbin.has_kernels) ++code.fatbins[*fatbin.forms];
     }
@@ -170,7 +175,7 @@ class CodeScanner {
   // Returns its size, or 1 if these bytes only look like one, as they do in code that handles fatbins.
   Result<uint64_t> ReadFatbin(uint64_t start, uint64_t size, uint64_t limit) {
     const auto reject = [&](const char* why) -> uint64_t {
-      if (failures_.size() < kMostForms) failures_.emplace_back(start, why);
+      if (failures_.size() < kMostForms) failures_.emplace(start, why);
       return 1;
     };
     uint64_t at = start + kFatbinHeaderBytes;
@@ -211,8 +216,8 @@ class CodeScanner {
   Blob& file_;
   std::vector<char> window_ = std::vector<char>(kLargestWindow + 3 * kLongestMark);
   std::set<std::set<CodeImage>> forms_;
-  std::vector<Found> found_;
-  std::vector<std::pair<uint64_t, const char*>> failures_;
+  std::vector<Found> found_;  // in order
+  std::map<uint64_t, const char*> failures_;
   size_t entries_read_ = 0;
   bool has_runtime_ = false;
   std::map<uint32_t, int> versions_;
@@ -232,17 +237,20 @@ Result<GpuCode> ReadGpuCode(Blob& file, const ElfFile* elf) {
       elf != nullptr ? ReadSections(file) : std::multimap<std::string, ByteRange>{{".nv_fatbin", whole}};
   if (!sections) return sections.error();
   std::vector<ByteRange> for_the_linker;
+  std::vector<ByteRange> for_the_driver;
   for (const auto& [name, section] : *sections) {
-    if (name == "__nv_relfatbin") for_the_linker.push_back(section);
-    const bool is_loaded =
-        elf == nullptr ||
-        std::ranges::any_of(elf->loaded, [&, offset = section.offset](const ByteRange& range) {
-          return range.Holds(offset);
-        });
-    if (name != ".nv_fatbin" || !is_loaded) continue;
-    if (const Status sound = scanner.CheckSection(section); !sound) return sound.error();
+    if (name == "__nv_relfatbin" && sections->contains(".nv_fatbin")) for_the_linker.push_back(section);
+    if (name == ".nv_fatbin" && section.size > 0 && (elf == nullptr || AnyHolds(elf->loaded, section.offset)))
+      for_the_driver.push_back(section);
   }
-  return scanner.Finish(sections->contains(".nv_fatbin") ? for_the_linker : std::vector<ByteRange>());
+  std::ranges::sort(for_the_driver, {}, &ByteRange::offset);
+  ByteRange previous;
+  for (const ByteRange& section : for_the_driver) {
+    if (previous.Holds(section.offset)) return Error{"it is malformed: its sections of fatbins overlap"};
+    if (const Status sound = scanner.CheckSection(section); !sound) return sound.error();
+    previous = section;
+  }
+  return scanner.Finish(Merged(std::move(for_the_linker)));
 }
 
 }  // namespace gpuvet::binary

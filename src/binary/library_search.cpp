@@ -44,7 +44,7 @@ LibrarySearch::LibrarySearch(FileTree& tree, uint16_t machine) : tree_(tree), ma
 
 bool LibrarySearch::Fits(const std::string& path) {
   const Result<BlobPtr> file = tree_.Open(path);
-  if (!file && file.error().system_code == ELOOP) loop_ = file.error();
+  if (!file && file.error().system_code == ELOOP) obstacle_ = file.error();
   if (!file) return false;
   const std::string header = (*file)->Read(0, sizeof(Elf64_Ehdr)).value_or("");
   // The loader stops at a file that is no ELF, and does not look further.
@@ -60,9 +60,15 @@ std::optional<std::string> LibrarySearch::InFolders(const std::vector<std::strin
   return std::nullopt;
 }
 
+std::string LibrarySearch::TextOf(const std::string& path) {
+  const Result<std::string> text = tree_.Text(path);
+  if (!text) obstacle_ = text.error();
+  return text.value_or("");
+}
+
 void LibrarySearch::ReadCache() {
   cache_.emplace();
-  const std::string file = tree_.Text("/etc/ld.so.cache");
+  const std::string file = TextOf("/etc/ld.so.cache");
   std::string_view cache = file;
   if (cache.starts_with(kOldCacheMagic)) {
     const uint64_t old_end =
@@ -93,7 +99,7 @@ std::optional<std::string> LibrarySearch::InSystem(std::string_view name) {
 
 void LibrarySearch::ReadConfig(const std::string& path, int depth, std::vector<std::string>& folders) {
   const bool is_new = configs_read_.size() < kMostConfigs && configs_read_.insert(path).second;
-  const std::string text = is_new && depth <= kDeepestInclude ? tree_.Text(path) : "";
+  const std::string text = is_new && depth <= kDeepestInclude ? TextOf(path) : "";
   int includes_left = 16;
   for (std::string_view line : Split(text, '\n')) {
     line = Trim(TakeUntil(line, '#'));

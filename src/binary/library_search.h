@@ -26,18 +26,19 @@ class LibrarySearch {
   // What $LIB stands for.
   std::string LibToken();
 
-  // A symlink loop that a search has met.
-  [[nodiscard]] const std::optional<Error>& loop() const { return loop_; }
+  // A symlink loop, or a cache or configuration that could not be read, which a search has met.
+  [[nodiscard]] const std::optional<Error>& obstacle() const { return obstacle_; }
 
  private:
   bool Fits(const std::string& path);
+  std::string TextOf(const std::string& path);
   void ReadCache();
   void ReadConfig(const std::string& path, int depth, std::vector<std::string>& folders);
 
   FileTree& tree_;
   uint16_t machine_;
   std::optional<std::multimap<std::string, std::string, std::less<>>> cache_;
-  std::optional<Error> loop_;
+  std::optional<Error> obstacle_;
   std::set<std::string> configs_read_;
 };
 

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <cerrno>
+
 #include "base/format.h"
 #include "base/run_program.h"
 #include "base/shell_words.h"
@@ -24,6 +26,15 @@ TextMap OwnVariables() {
     variables[name] = value;
   }
   return variables;
+}
+
+// Empty for what is too large to be a script, or cannot be read: the loader says what is wrong with that.
+Result<std::string> ReadIfScript(const std::string& path) {
+  constexpr size_t kStartBytes = size_t{64} * 1024;
+  Result<std::string> text = ReadFile(path, compat::kLargestJobScript);
+  if (text || (text.error().system_code == EFBIG && compat::IsJobScript(ReadStart(path, kStartBytes))))
+    return text;
+  return std::string();
 }
 
 class CompatCommand : public Command {
@@ -102,7 +113,10 @@ class CompatCommand : public Command {
   Result<Prediction> Predict(const std::vector<std::string>& command, compat::PredictOptions options) {
     const Result<Launch> base = LaunchFromOptions();
     if (!base) return base.error();
-    const std::string text = command.empty() && image_.empty() ? ReadFile(paths_[0]).value_or("") : "";
+    const Result<std::string> script =
+        command.empty() && image_.empty() ? ReadIfScript(paths_[0]) : std::string();
+    if (!script) return script.error();
+    const std::string& text = *script;
     options.program_is_named = command.empty() && !compat::IsJobScript(text);
     Progress progress;
     options.progress = [&](std::string_view what) {

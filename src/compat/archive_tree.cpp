@@ -19,6 +19,7 @@ using binary::BlobPtr;
 constexpr size_t kLongestPath = 4096;
 constexpr size_t kDeepestPath = 256;
 constexpr size_t kMostAwake = 3;
+constexpr size_t kStartBytes = 256;  // enough to tell what a file is, and for which CPU
 constexpr std::string_view kWhiteout = ".wh.";
 constexpr std::string_view kOpaqueWhiteout = ".wh..wh..opq";
 
@@ -161,8 +162,12 @@ Status ArchiveTree::Index(Source source, bool is_zip, bool is_layer, const Progr
         return Error{Format("{} is larger than the limit of {} GiB", name, kMostUnpackedBytes >> 30U)};
       if (!is_zip) reader.content_end = node.offset + node.size;
       // Coming back for the first bytes of each file would cost as much as this pass, many times over.
-      if (char first = 0; added.packed)
-        node.may_be_program = reader.ReadAt(node.offset, &first, 1).value_or(0) == 1 && first == '\x7F';
+      if (added.packed) {
+        std::string start(std::min<uint64_t>(node.size, kStartBytes), '\0');
+        start.resize(reader.ReadAt(node.offset, start.data(), start.size()).value_or(0));
+        node.may_be_program = start.starts_with('\x7F');
+        if (node.may_be_program) node.start = std::move(start);
+      }
     }
     node.layer = number;
     if (Status placed = Place(name, std::move(node), is_layer); !placed) return placed;
@@ -200,9 +205,11 @@ Result<ArchiveTree::Node*> ArchiveTree::MakeFolder(std::string_view path) {
 }
 
 void ArchiveTree::RemoveOlder(Node& folder) {
+  const auto layer = static_cast<uint32_t>(sources_.size() - 1);
+  if (std::exchange(folder.cleared_by, layer) == layer) return;
   for (auto& [name, child] : folder.children) RemoveOlder(child);
   std::erase_if(folder.children, [&](const auto& child) {
-    return child.second.layer + 1 < sources_.size() && child.second.children.empty();
+    return child.second.layer < layer && child.second.children.empty();
   });
 }
 
@@ -225,6 +232,7 @@ Status ArchiveTree::Place(std::string_view name, Node node, bool is_layer) {
   } else {
     Node& placed = children[std::string(base)];
     if (node.kind == Kind::kFolder) node.children = std::move(placed.children);
+    node.cleared_by = placed.cleared_by;
     placed = std::move(node);
   }
   return Ok();
@@ -244,7 +252,7 @@ Result<BlobPtr> ArchiveTree::FileAt(const std::string& path) {
     std::erase(awake_, node->source);
     awake_.push_back(node->source);
     if (awake_.size() > kMostAwake) sources_[awake_[awake_.size() - kMostAwake - 1]].packed->Rest();
-    return PartOf(source.packed, node->offset, node->size);
+    return PartOf(source.packed, node->offset, node->size, node->start);
   }
   if (!node->deflated) return binary::Slice(source.file, node->offset, node->size);
   const Result<BlobPtr> rest = binary::Slice(
@@ -264,6 +272,12 @@ Result<std::vector<std::string>> ArchiveTree::NamesAt(const std::string& folder)
 bool ArchiveTree::MayBeProgram(const std::string& path) {
   const Node* node = Find(path);
   return node != nullptr && node->may_be_program;
+}
+
+std::optional<binary::FileTree::Position> ArchiveTree::PositionOf(const std::string& path) {
+  const Node* node = Find(path);
+  if (node == nullptr || node->kind != Kind::kFile || !sources_[node->source].packed) return std::nullopt;
+  return Position{node->source, node->offset};
 }
 
 }  // namespace gpuvet::compat

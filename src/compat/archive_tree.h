@@ -19,6 +19,7 @@ class ArchiveTree : public binary::FileTree {
   Result<binary::BlobPtr> FileAt(const std::string& path) override;
   Result<std::vector<std::string>> NamesAt(const std::string& folder) override;
   bool MayBeProgram(const std::string& path) override;
+  std::optional<Position> PositionOf(const std::string& path) override;
 
  private:
   struct Source {
@@ -33,7 +34,9 @@ class ArchiveTree : public binary::FileTree {
     uint32_t layer = 0;  // that put it here; a hard link may have its content in an earlier one
     uint64_t offset = 0;
     uint64_t size = 0;
+    uint32_t cleared_by = 0;  // the last layer whose opaque whiteout has covered this folder
     std::string target;
+    std::string start;  // of a program in a compressed archive
     std::map<std::string, Node, std::less<>> children;
   };
 

@@ -18,6 +18,11 @@ using binary::BaseName;
 constexpr size_t kMostLaunches = 100;
 constexpr int kMostCommandsFollowed = 1000;
 constexpr int kDeepestScript = 8;
+constexpr int kDeepestLauncher = 16;
+constexpr ptrdiff_t kMostComponents = 128;
+constexpr size_t kLongestCommand = kMiB;
+constexpr size_t kMostScriptBytes = 64 * kMiB;  // of all together, each as often as it is called
+constexpr size_t kMostVariables = 10'000;       // each command that is followed gets a copy
 
 bool IsAmong(std::string_view name, std::string_view names) { return Contains(names, Format(" {} ", name)); }
 
@@ -76,10 +81,14 @@ class Parser {
   explicit Parser(LaunchFiles& files) : files_(files) {}
 
   Status Run(Command words, Launch launch, int depth) {
-    if (depth > kDeepestScript) return Add(std::move(launch), "its scripts are nested too deep");
+    if (depth > kDeepestScript)
+      return Add(std::move(launch),
+                 Format("its scripts are nested deeper than the limit of {}", kDeepestScript));
     if (++commands_followed_ > kMostCommandsFollowed)
       return Error{
           Format("it has more than the limit of {} commands that start something", kMostCommandsFollowed)};
+    if (launch.command.size() > kLongestCommand)
+      return Error{Format("a command is longer than the limit of {} MiB", kLongestCommand / kMiB)};
     ApplyPreamble(words.first(PreambleSize(words)), launch);
     words = words.subspan(PreambleSize(words));
     if (words.empty()) {
@@ -98,6 +107,8 @@ class Parser {
       if (!Trim(line).empty() && !Trim(line).starts_with('#')) break;
       if (Consume(line, "#SBATCH"))
         std::ranges::move(TextsOf(SplitShellWords(line)), std::back_inserter(words));
+      if (words.size() > kMostWordsOfCommand)
+        return Error{Format("its #SBATCH lines have more than the limit of {} words", kMostWordsOfCommand)};
     }
     words.insert(words.end(), options.begin(), options.end());
     const std::string submitted_in = launch.JobFolder();
@@ -126,24 +137,38 @@ class Parser {
     if (!rest) return rest.error();
     if (rest->empty() && trial.program.empty()) return Error{"the sbatch command names no script"};
     const Result<std::string> script =
-        rest->empty() ? trial.program : ReadInput(launch.OnHost(rest->front()), kMiB);
+        rest->empty() ? trial.program : launch.ReadOnHost(rest->front(), kLargestJobScript);
     if (!script) return depth == 0 ? script.error() : Add(launch, script.error().message);
     return RunBatch(*script, words.subspan(1, words.size() - rest->size() - 1), launch, depth + 1);
   }
 
-  Status RunLauncher(Command words, Launch launch, int depth) {
-    // The components of a heterogeneous step stand between colons.
-    if (const auto colon = std::ranges::find(words, ":");
-        colon != words.end() && BaseName(words[0]) == "srun") {
-      std::vector<std::string> others = {words[0]};
-      others.insert(others.end(), colon + 1, words.end());
-      Launch trial = launch;
-      const bool has_program = !TakeSlurmOptions({words.begin(), colon}, trial).value_or({}).empty();
-      if (Status first = has_program ? Run({words.begin(), colon}, launch, depth) : Ok(); !first)
-        return first;
-      return Run(others, has_program ? std::move(launch) : std::move(trial), depth);
+  // The components of a heterogeneous step stand between colons. One without a program passes its options on.
+  Status RunComponents(Command words, Launch launch, int depth) {
+    if (std::ranges::count(words, ":") >= kMostComponents)
+      return Error{Format("a step has more than the limit of {} components", kMostComponents)};
+    for (Command rest = words.subspan(1);;) {
+      const auto colon = std::ranges::find(rest, ":");
+      std::vector<std::string> component = {words[0]};
+      component.insert(component.end(), rest.begin(), colon);
+      if (colon == rest.end()) return Run(component, std::move(launch), depth);
+      rest = {colon + 1, rest.end()};
+      if (Launch trial = launch; TakeSlurmOptions(component, trial).value_or({}).empty()) {
+        launch = std::move(trial);
+      } else if (Status followed = Run(component, launch, depth); !followed) {
+        return followed;
+      }
     }
+  }
+
+  Status RunLauncher(Command words, Launch launch, int depth) {
+    if (BaseName(words[0]) == "srun" && std::ranges::count(words, ":") > 0)
+      return RunComponents(words, std::move(launch), depth);
+    if (++launch.launchers > kDeepestLauncher)
+      return Error{
+          Format("a command has more than the limit of {} launchers, one inside another", kDeepestLauncher)};
     const Result<Command> rest = TakerFor(words[0])(words, launch);
+    if (!rest && rest.error().system_code != 0 && depth > 0)
+      return Add(std::move(launch), rest.error().message);
     // A script's other uses of these, such as `docker pull`, start nothing.
     if (!rest || (rest->empty() && !launch.InContainer()))
       return depth > 0 ? Ok() : rest ? Error{"the command names no program"} : rest.error();
@@ -192,7 +217,10 @@ class Parser {
 
   Status RunScriptFile(const std::string& path, const LaunchView& view, Launch launch, int depth) {
     if (view.StartOf(path).empty()) return Add(std::move(launch), Format("{} could not be read", path));
-    const Status read = RunInnerScript(DecodeText(view.tree->Text(path)), std::move(launch), depth);
+    const Result<std::string> text = view.tree->Text(path);
+    // Installers carry their archive inside, and the rest of the job can still be judged.
+    if (!text) return Add(std::move(launch), text.error().message);
+    const Status read = RunInnerScript(DecodeText(*text), std::move(launch), depth);
     return read ? read : read.error().Within(path);
   }
 
@@ -204,11 +232,16 @@ class Parser {
   }
 
   Status RunScript(std::string_view text, Launch& shell, int depth) {
+    if ((script_bytes_ += text.size()) > kMostScriptBytes)
+      return Error{
+          Format("the scripts together are larger than the limit of {} MiB", kMostScriptBytes / kMiB)};
+    shell.in_script = true;
+    shell.launchers = 0;
     Result<LaunchView> view = files_.ViewOf(shell);
     if (!view) return view.error();
     shell.Variables() = ProgramEnvironment(shell, view->image);
     shell.Variables()["PWD"] = view->working_folder;
-    for (ScriptReader reader(text);;) {
+    for (ScriptReader reader(text, grown_bytes_);;) {
       const Result<std::vector<std::string>> words = reader.Next(shell.Variables());
       if (words && words->empty()) return Ok();
       const Status done = words ? RunLine(*words, *view, shell, depth) : words.error();
@@ -220,6 +253,8 @@ class Parser {
   Status RunLine(Command words, const LaunchView& view, Launch& shell, int depth) {
     const Command command = words.subspan(PreambleSize(words));
     if (command.empty()) ApplyPreamble(words, shell);
+    if (shell.Variables().size() > kMostVariables)
+      return Error{Format("it has more than the limit of {} variables", kMostVariables)};
     if (command.empty() || IsHousekeeping(command[0]) || ChangeShell(command, view, shell)) return Ok();
     if (command[0] == "source" || command[0] == ".") return Source(command.back(), view, shell, depth);
     const std::string& name = command[0];
@@ -245,13 +280,17 @@ class Parser {
       shell.unknown_setup = name;
       return Ok();
     }
-    const Status read = RunScript(DecodeText(view.tree->Text(path)), shell, depth + 1);
+    const Result<std::string> text = view.tree->Text(path);
+    if (!text) return text.error();
+    const Status read = RunScript(DecodeText(*text), shell, depth + 1);
     return read ? read : read.error().Within(path);
   }
 
   LaunchFiles& files_;
   std::vector<Launch> launches_;
   int commands_followed_ = 0;
+  size_t script_bytes_ = 0;
+  size_t grown_bytes_ = 0;
 };
 
 }  // namespace

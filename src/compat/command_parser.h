@@ -10,6 +10,8 @@ namespace gpuvet::compat {
 Result<std::vector<Launch>> ParseCommand(std::vector<std::string> words, const Launch& base,
                                          LaunchFiles& files);
 
+inline constexpr size_t kLargestJobScript = 4 * kMiB;
+
 bool IsJobScript(std::string_view text);
 Result<std::vector<Launch>> ParseJobScript(std::string_view text, const Launch& base, LaunchFiles& files);
 

@@ -56,10 +56,11 @@ Result<BlobPtr> RootOfSif(const BlobPtr& file) {
 }
 
 // What the image's configuration says outranks these files, since only enroot and Apptainer read them.
-void ReadEnvironmentFiles(Image& image) {
+Status ReadEnvironmentFiles(Image& image) {
   TextMap found;
-  const std::string plain = image.tree->Text("/etc/environment");
-  for (std::string_view value : Split(plain, '\n')) {
+  const Result<std::string> plain = image.tree->Text("/etc/environment");
+  if (!plain) return plain.error();
+  for (std::string_view value : Split(*plain, '\n')) {
     const std::string name(Trim(TakeUntil(value, '=')));
     value = Trim(value);
     if (value.size() >= 2 && value.front() == '"' && value.back() == '"')
@@ -69,8 +70,9 @@ void ReadEnvironmentFiles(Image& image) {
   for (const std::string& script : image.tree->List("/.singularity.d/env").value_or({})) {
     // The others hold Apptainer's own logic.
     if (!Contains(script, "docker") && !Contains(script, "environment")) continue;
-    const std::string text = image.tree->Text("/.singularity.d/env/" + script);
-    for (std::string_view line : Split(text, '\n')) {
+    const Result<std::string> text = image.tree->Text("/.singularity.d/env/" + script);
+    if (!text) return text.error();
+    for (std::string_view line : Split(*text, '\n')) {
       line = Trim(line);
       Consume(line, "export ");
       const std::string name(line.substr(0, VariableNameSize(line)));
@@ -80,13 +82,16 @@ void ReadEnvironmentFiles(Image& image) {
     }
   }
   image.environment.merge(found);
+  return Ok();
 }
 
 Result<Image> OpenFolder(const std::string& path, uint16_t machine, const ProgressReport& progress) {
   Image image{binary::FolderTree(Root(path))};
   if (IsLayout(*image.tree)) return OpenLayout(*image.tree, machine, progress);
   if (const auto root = image.tree->Resolve("/rootfs"); root && image.tree->Resolve("/config.json")) {
-    ReadImageConfig(image.tree->Text("/config.json"), image);
+    const Result<std::string> config = image.tree->Text("/config.json");
+    if (!config) return config.error();
+    ReadImageConfig(*config, image);
     image.tree = binary::FolderTree(Root(path + root->path));
   }
   return image;
@@ -122,8 +127,8 @@ Result<Image> OpenImage(const std::string& path, uint16_t machine, const Progres
   struct stat info {};
   const bool is_folder = stat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode);
   Result<Image> image = is_folder ? OpenFolder(path, machine, progress) : OpenFile(path, machine, progress);
-  if (!image) return image.error().Within("cannot read the image " + path);
-  ReadEnvironmentFiles(*image);
+  const Status read = image ? ReadEnvironmentFiles(*image) : image.error();
+  if (!read) return read.error().Within("cannot read the image " + path);
   return image;
 }
 

@@ -1,6 +1,9 @@
 #include "compat/launch.h"
 
 #include <algorithm>
+#include <cerrno>
+
+#include "base/format.h"
 
 namespace gpuvet::compat {
 
@@ -8,6 +11,14 @@ std::string Launch::JobFolder() const { return job_folder.empty() ? CanonicalPat
 
 std::string Launch::OnHost(const std::string& path) const {
   return job_folder.empty() || path.starts_with('/') ? path : binary::JoinPath(job_folder, path);
+}
+
+Result<std::string> Launch::ReadOnHost(const std::string& path, size_t limit_bytes) const {
+  if (!in_script || path == "/dev/null") return ReadInput(OnHost(path), limit_bytes);
+  const Result<binary::BlobPtr> file =
+      binary::FolderTree(Root())->Open(path.starts_with('/') ? path : binary::JoinPath(JobFolder(), path));
+  Result<std::string> bytes = file ? (*file)->ReadAll(limit_bytes) : file.error();
+  return bytes ? std::move(bytes) : Error{Format("cannot read {}: {}", path, bytes.error().message), EIO};
 }
 
 void ApplyExport(std::string_view value, std::string_view before, std::string_view after, Launch& launch) {

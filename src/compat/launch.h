@@ -38,12 +38,17 @@ struct Launch {
   std::optional<CutCapabilities> cut;
   std::vector<std::string> corrected_commands;
   std::string gpu_type;  // as Slurm's options name it
+  bool in_script = false;
+  int launchers = 0;  // of its command, one inside another
 
   [[nodiscard]] bool InContainer() const { return runtime != Runtime::kNone || !image.empty(); }
   // Those that an assignment at this point of the command would change.
   TextMap& Variables() { return InContainer() ? inner_environment : job_environment; }
   [[nodiscard]] std::string JobFolder() const;
   [[nodiscard]] std::string OnHost(const std::string& path) const;
+  // Only the user can name a pipe or standard input. In a script they are the job's, and nobody writes to
+  // them.
+  [[nodiscard]] Result<std::string> ReadOnHost(const std::string& path, size_t limit_bytes) const;
 };
 
 // Applies srun's --export to the job's environment. `before` and `after` are the rest of its command line.

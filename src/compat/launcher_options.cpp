@@ -98,7 +98,7 @@ void Assign(std::string_view item, Launch& launch) {
 }
 
 Status AssignFromFile(const std::string& path, Launch& launch) {
-  const Result<std::string> bytes = ReadInput(launch.OnHost(path), kMiB);
+  const Result<std::string> bytes = launch.ReadOnHost(path, kMiB);
   if (!bytes) return bytes.error();
   const std::string text = DecodeText(*bytes);
   for (const std::string_view line : Split(text, '\n')) {

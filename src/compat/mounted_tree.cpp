@@ -32,6 +32,10 @@ class MountedTree : public binary::FileTree {
     const auto [tree, inner] = Route(path);
     return tree->MayBeProgram(inner);
   }
+  std::optional<Position> PositionOf(const std::string& path) override {
+    const auto [tree, inner] = Route(path);
+    return tree->PositionOf(inner);
+  }
 
  private:
   std::pair<FileTree*, std::string> Route(const std::string& path) {

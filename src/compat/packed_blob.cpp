@@ -13,18 +13,24 @@ namespace {
 
 constexpr size_t kInputBytes = size_t{64} * 1024;
 constexpr size_t kRecentBytes = size_t{320} * 1024;
-constexpr size_t kMostCursors = 3;
+// Reading an ELF file goes back a few times. While each of those passes has a cursor, files that are read in
+// order need no restart.
+constexpr size_t kMostCursors = 8;
 constexpr size_t kMostPlaces = 128;  // of 40 KiB each
 constexpr uint64_t kFirstSpacing = 8 * kMiB;
 
 class PartBlob : public binary::Blob {
  public:
-  PartBlob(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size)
-      : file_(std::move(file)), offset_(offset), size_(size) {}
+  PartBlob(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size, std::string start)
+      : file_(std::move(file)), offset_(offset), size_(size), start_(std::move(start)) {}
   [[nodiscard]] uint64_t size() const override { return size_; }
 
  private:
   Status Fill(uint64_t offset, char* buffer, size_t count) override {
+    if (offset + count <= start_.size()) {
+      start_.copy(buffer, count, offset);
+      return Ok();
+    }
     const Result<size_t> got = file_->ReadAt(offset_ + offset, buffer, count);
     if (!got) return got.error();
     return *got == count ? Ok() : Error{"it is cut off: its compressed data ends early"};
@@ -33,6 +39,7 @@ class PartBlob : public binary::Blob {
   std::shared_ptr<PackedFile> file_;
   uint64_t offset_;
   uint64_t size_;
+  std::string start_;
 };
 
 }  // namespace
@@ -180,8 +187,8 @@ Result<size_t> PackedFile::ReadAt(uint64_t offset, char* buffer, size_t count) {
   return filled;
 }
 
-binary::BlobPtr PartOf(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size) {
-  return std::make_shared<PartBlob>(std::move(file), offset, size);
+binary::BlobPtr PartOf(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size, std::string start) {
+  return std::make_shared<PartBlob>(std::move(file), offset, size, std::move(start));
 }
 
 }  // namespace gpuvet::compat

@@ -12,7 +12,7 @@ using ProgressReport = std::function<void(std::string_view what)>;
 inline constexpr uint64_t kMostUnpackedBytes = uint64_t{1} << 38U;  // 256 GiB
 
 // Compressed data that can be read anywhere, without being stored unpacked. Going back costs a restart from
-// the nearest place that was remembered.
+// the nearest place that was remembered, which for zstd is the start.
 class PackedFile {
  public:
   enum class Codec { kRawDeflate, kGzip, kZstd };
@@ -42,6 +42,8 @@ class PackedFile {
   uint64_t recent_end_ = 0;
 };
 
-binary::BlobPtr PartOf(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size);
+// `start` is as much of the part as is known already.
+binary::BlobPtr PartOf(std::shared_ptr<PackedFile> file, uint64_t offset, uint64_t size,
+                       std::string start = {});
 
 }  // namespace gpuvet::compat

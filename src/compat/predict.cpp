@@ -89,11 +89,12 @@ class Predictor {
 
   Prediction Finish() && {
     std::vector<const Module*> all;
+    std::set<std::string_view> listed;
     for (const Program& program : programs_) {
       for (const Module& module : program.modules) {
         all.push_back(&module);
-        const bool listed = std::ranges::count(prediction_.files, module.path, &CudaFile::path) > 0;
-        if (listed || (module.code.images.empty() && !module.code.has_runtime)) continue;
+        if (module.code.images.empty() && !module.code.has_runtime) continue;
+        if (!listed.insert(module.path).second) continue;
         CudaFile& file = prediction_.files.emplace_back(
             CudaFile{module.path, module.code.fatbins_read, 0, RequirementsOf({&module})});
         for (const auto& kind : module.code.fatbins) file.fatbins_with_kernels += kind.second;

@@ -63,6 +63,10 @@ void DropUnusedVariants(std::vector<Module*>& users) {
   });
 }
 
+Error TooManyModules() {
+  return {Format("there are more than the limit of {} programs and libraries", kMostModules), E2BIG};
+}
+
 class Loader {
  public:
   Loader(FileTree& tree, const LoadOptions& options) : tree_(tree), options_(options) {}
@@ -79,6 +83,10 @@ class Loader {
   Result<Program> LoadFolder(const std::string& folder, Program::Kind kind) {
     program_.kind = kind;
     if (Status walked = Walk(folder, 0); !walked) return walked.error();
+    ReadAhead(elf_files_);
+    for (const std::string& path : elf_files_) {
+      if (const Result<Module*> module = Read(path); !module) program_.unreadable.push_back(module.error());
+    }
     std::vector<Module*> users;
     for (Module& module : program_.modules) {
       if (module.UsesCuda()) users.push_back(&module);
@@ -105,22 +113,43 @@ class Loader {
     std::vector<std::string> inherited_rpath;
   };
 
-  Result<Module*> Read(const std::string& path) {
-    if (const auto known = by_path_.find(path); known != by_path_.end()) return known->second;
-    if (by_path_.size() >= kMostModules)
-      return Error{Format("there are more than the limit of {} programs and libraries", kMostModules), E2BIG};
+  // Without its path.
+  Result<Module> Parse(const std::string& path) {
     if (options_.progress) options_.progress(path);
     const Result<binary::BlobPtr> file = tree_.FileAt(path);
-    if (!file) return file.error().Within(path);
+    if (!file) return file.error();
     const bool is_fatbin = binary::IsFatbin(**file);
     Result<binary::ElfFile> elf =
         is_fatbin ? binary::ElfFile{.machine = options_.machine} : binary::ReadElf(**file);
     Result<binary::GpuCode> code =
         elf ? binary::ReadGpuCode(**file, is_fatbin ? nullptr : &*elf) : elf.error();
-    if (!code) return code.error().Within(path);
+    if (!code) return code.error();
     elf->notes.clear();
+    return Module{{}, std::move(*elf), std::move(*code)};
+  }
+
+  // The order of reading is the archive's. That of the modules must not depend on how they were packed.
+  void ReadAhead(const std::vector<std::string>& paths) {
+    std::map<FileTree::Position, std::vector<std::string>> in_order;
+    for (const std::string& path : paths) {
+      const std::optional<FileTree::Position> position = tree_.PositionOf(path);
+      if (position && !by_path_.contains(path)) in_order[*position].push_back(path);
+    }
+    for (const auto& [position, names] : in_order) {
+      const Result<Module> module = Parse(names[0]);
+      for (const std::string& name : names) read_ahead_.emplace(name, module);
+    }
+  }
+
+  Result<Module*> Read(const std::string& path) {
+    if (const auto known = by_path_.find(path); known != by_path_.end()) return known->second;
+    if (by_path_.size() >= kMostModules) return TooManyModules();
+    auto ahead = read_ahead_.extract(path);
+    Result<Module> module = ahead ? std::move(ahead.mapped()) : Parse(path);
+    if (!module) return module.error().Within(path);
+    module->path = path;
     ++program_.files_read;
-    return by_path_[path] = &program_.modules.emplace_back(Module{path, std::move(*elf), std::move(*code)});
+    return by_path_[path] = &program_.modules.emplace_back(std::move(*module));
   }
 
   Status Walk(const std::string& folder, int depth) {
@@ -149,11 +178,9 @@ class Loader {
     const Result<binary::BlobPtr> file = tree_.FileAt(path);
     const Result<std::string> start =
         file ? (*file)->Read(0, std::min<uint64_t>((*file)->size(), SELFMAG)) : file.error();
-    if (start && *start != ELFMAG) return Ok();
-    const Result<Module*> module = start ? Read(path) : start.error().Within(path);
-    if (!module && module.error().system_code == E2BIG) return module.error();
-    if (!module) program_.unreadable.push_back(module.error());
-    return Ok();
+    if (!start) program_.unreadable.push_back(start.error().Within(path));
+    if (start && *start == ELFMAG) elf_files_.push_back(path);
+    return elf_files_.size() > kMostModules ? TooManyModules() : Ok();
   }
 
   [[nodiscard]] std::vector<std::string> Expand(std::string_view search_path,
@@ -222,6 +249,27 @@ class Loader {
     if (!newest.empty()) program_.lacks.push_back({user.path, library.path, newest});
   }
 
+  struct Need {
+    std::string name;
+    std::string found_at;  // empty if it is nowhere
+    std::string file;      // without links
+  };
+
+  // Those that are not in `loaded`, where they are entered.
+  Result<std::vector<Need>> FindNewNeeds(const Loading& loading, std::map<std::string, Module*>& loaded) {
+    std::vector<Need> needs;
+    std::vector<std::string> files;
+    for (const std::string& name : loading.module->elf.needed) {
+      if (IsDriverLibrary(name) || !loaded.emplace(name, nullptr).second) continue;
+      const std::optional<std::string> path = Find(loading, name);
+      if (!path && search_->obstacle()) return *search_->obstacle();
+      files.push_back(path ? tree_.Resolve(*path).value_or({}).path : "");
+      needs.push_back({name, path.value_or(""), files.back()});
+    }
+    ReadAhead(files);
+    return needs;
+  }
+
   // Breadth first, as the loader goes. A library that is loaded serves all who name it.
   Status Link(Module& root) {
     if (!search_) {
@@ -233,24 +281,26 @@ class Loader {
     if (const std::string& loader = root.elf.interpreter;
         !loader.empty() && program_.kind != Program::Kind::kWheel && !tree_.Resolve(loader))
       program_.lacks.push_back({root.path, loader});
-    std::map<std::string, Module*> loaded;
+    std::map<std::string, Module*> loaded = {{std::string(BaseName(root.elf.interpreter)), nullptr}};
     for (std::deque queue = {Begin(root, root.path, {})}; !queue.empty(); queue.pop_front()) {
       const Loading& loading = queue.front();
       if (!linked_.insert(loading.module->path).second) continue;
       NoteLibcuda(loading);
-      for (const std::string& name : loading.module->elf.needed) {
-        if (IsDriverLibrary(name) || name == BaseName(root.elf.interpreter)) continue;
-        if (!loaded.contains(name)) {
-          const std::optional<std::string> path = Find(loading, name);
-          if (!path && search_->loop()) return *search_->loop();
-          const Result<Module*> library = path ? Read(tree_.Resolve(*path).value_or({}).path) : nullptr;
-          if (!library && program_.kind == Program::Kind::kFile) return library.error();
-          if (!library) program_.unreadable.push_back(library.error());
-          if (!path) program_.lacks.push_back({loading.module->path, name});
-          loaded[name] = library.value_or(nullptr);
-          if (loaded[name] != nullptr) queue.push_back(Begin(**library, *path, loading.inherited_rpath));
+      const Result<std::vector<Need>> needs = FindNewNeeds(loading, loaded);
+      if (!needs) return needs.error();
+      for (const Need& need : *needs) {
+        if (need.found_at.empty()) {
+          program_.lacks.push_back({loading.module->path, need.name});
+        } else if (const Result<Module*> library = Read(need.file)) {
+          loaded[need.name] = *library;
+          queue.push_back(Begin(**library, need.found_at, loading.inherited_rpath));
+        } else {
+          if (program_.kind == Program::Kind::kFile) return library.error();
+          program_.unreadable.push_back(library.error());
         }
-        if (loaded[name] != nullptr) NoteVersions(*loading.module, name, *loaded[name]);
+      }
+      for (const std::string& name : loading.module->elf.needed) {
+        if (const Module* library = loaded[name]) NoteVersions(*loading.module, name, *library);
       }
     }
     return Ok();
@@ -262,6 +312,8 @@ class Loader {
   std::optional<binary::LibrarySearch> search_;
   std::string lib_token_;
   std::vector<std::string> configured_;
+  std::vector<std::string> elf_files_;  // of the folder
+  std::map<std::string, Result<Module>> read_ahead_;
   std::map<std::string, Module*> by_path_;
   std::multimap<std::string, std::string> libraries_within_;
   std::set<std::string> linked_;

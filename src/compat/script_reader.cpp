@@ -9,7 +9,7 @@
 namespace gpuvet::compat {
 namespace {
 
-constexpr size_t kMostExpandedBytes = 4 * kMiB;
+constexpr size_t kMostGrownBytes = 4 * kMiB;
 
 std::string Expanded(std::string text, std::string_view written, const TextMap& variables) {
   // Quotes inside double quotes are plain text.
@@ -22,20 +22,23 @@ std::string Expanded(std::string text, std::string_view written, const TextMap& 
 }  // namespace
 
 Status ScriptReader::TakeWords(const TextMap& variables, std::vector<std::string>& words) {
-  const std::vector<ShellWord> found = SplitShellWords(rest_);
-  for (const ShellWord& word : found) {
-    const std::string_view written = rest_.substr(word.begin, word.end - word.begin);
-    std::string text = Expanded(word.text, written, variables);
-    if ((expanded_bytes_ += text.size()) > kMostExpandedBytes)
-      return Error{Format("its variables grow past the limit of {} MiB", kMostExpandedBytes / kMiB)};
+  while (true) {
+    while (Consume(rest_, " ") || Consume(rest_, "\t") || Consume(rest_, "\\\n")) continue;
+    const std::optional<ShellWord> word = rest_.starts_with("2>") ? std::nullopt : FirstShellWord(rest_);
+    if (!word) return Ok();
+    const std::string_view written = rest_.substr(0, word->end);
+    rest_.remove_prefix(word->end);
+    const std::string text = Expanded(word->text, written, variables);
+    if ((grown_bytes_ += text.size() - std::min(text.size(), written.size())) > kMostGrownBytes)
+      return Error{Format("its variables grow past the limit of {} MiB", kMostGrownBytes / kMiB)};
     // What a bare variable or an array holds is split again.
     const bool splits = (written.starts_with('$') && !Contains(written, "\"") && !Contains(written, "(")) ||
                         Contains(written, "[@]}");
     for (const std::string_view part : splits ? Words(text) : std::vector<std::string_view>{text})
       words.emplace_back(part);
+    if (words.size() > kMostWordsOfCommand)
+      return Error{Format("a command has more than the limit of {} words", kMostWordsOfCommand)};
   }
-  rest_.remove_prefix(found.empty() ? 0 : found.back().end);
-  return Ok();
 }
 
 void ScriptReader::SkipRedirection() {
@@ -64,14 +67,13 @@ Result<std::vector<std::string>> ScriptReader::Next(const TextMap& variables) {
   while (!rest_.empty()) {
     if (words.empty()) command_at_ = text_.size() - rest_.size();
     if (const Status taken = TakeWords(variables, words); !taken) return taken.error();
-    while (Consume(rest_, " ") || Consume(rest_, "\t") || Consume(rest_, "\\\n")) continue;
     if (rest_.starts_with('<') || rest_.starts_with('>') || rest_.starts_with("&>") ||
         rest_.starts_with("2>")) {
       SkipRedirection();
       continue;
     }
-    if (rest_.starts_with("()")) words.clear();  // a function's name
     if (rest_.starts_with('(') && !words.empty() && words.back().ends_with('=')) array_at = words.size();
+    if (rest_.starts_with("()") && !array_at) words.clear();  // a function's name
     if (rest_.starts_with(')') && array_at) {
       const auto items = words.begin() + static_cast<ptrdiff_t>(*std::exchange(array_at, {}));
       items[-1] += Join({items, words.end()}, " ");

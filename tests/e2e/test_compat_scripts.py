@@ -18,17 +18,27 @@ def work(tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     for name in ("good", "solver", "image/opt/good"):
         build(folder / name, "70 90")
-    for name in ("bad", "sub/solver", "image/opt/bad", "venv/lib/python3.11/site-packages/t/libt.so",
-                 "conda/lib/libt.so"):
+    for name in (
+        "bad",
+        "sub/solver",
+        "image/opt/bad",
+        "venv/lib/python3.11/site-packages/t/libt.so",
+        "conda/lib/libt.so",
+    ):
         build(folder / name, "70")
     for prefix in ("venv", "conda"):
         build(folder / prefix / "bin/python", runtime=None)
     images.add_c_library(folder / "image")
     for name, text in {
-            "venv/bin/activate": "# made by venv\n", "venv/bin/accelerate": f"#!{folder}/venv/bin/python\n",
-            "conda/conda-meta/history": "", "inner.sh": "#!/bin/sh\nexec ./bad\n", "settings.sh": "PROGRAM=./bad\n",
-            "again.sh": "#!/bin/sh\n./again.sh\n", "image/opt/start.sh": "cd /opt\n./bad\n",
-            "image/etc/environment": "NVIDIA_VISIBLE_DEVICES=all\nNVIDIA_DRIVER_CAPABILITIES=compute\n"}.items():
+        "venv/bin/activate": "# made by venv\n",
+        "venv/bin/accelerate": f"#!{folder}/venv/bin/python\n",
+        "conda/conda-meta/history": "",
+        "inner.sh": "#!/bin/sh\nexec ./bad\n",
+        "settings.sh": "PROGRAM=./bad\n",
+        "again.sh": "#!/bin/sh\n./again.sh\n",
+        "image/opt/start.sh": "cd /opt\n./bad\n",
+        "image/etc/environment": "NVIDIA_VISIBLE_DEVICES=all\nNVIDIA_DRIVER_CAPABILITIES=compute\n",
+    }.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     return folder
@@ -39,24 +49,48 @@ def judge(node, work, script, target=H100):
     return node.report("compat", *target, node.folder / "job.sh", cwd=work)
 
 
-@pytest.mark.parametrize("script, expected", [
-    ("srun -n $SLURM_NTASKS ./bad", FAILS), ("$SLURM_SUBMIT_DIR/bad", FAILS), ('srun "${ARGS[@]}" ./bad', FAILS),
-    ('ARGS=(-n 2\n ./bad)\nsrun "${ARGS[@]}"', FAILS), ("srun > log 2>&1 ./bad", FAILS), ("srun --version", []),
-    ("mpirun -np 4 --hostfile settings.sh ./bad", FAILS), ("timeout 5 env -i ./bad", FAILS),
-    ("bash inner.sh", FAILS), ("srun ./inner.sh", FAILS), (". ./settings.sh\n$PROGRAM", FAILS),
-    ("srun -n1 ./good : -n1 ./bad", FAILS), ("./solver", []), ("cd sub; srun ./solver", FAILS),
-    ("srun --chdir=sub ./solver", FAILS), ("cd sub\n$(pwd)/solver", FAILS),
-    ("source venv/bin/activate\nsrun python train.py", FAILS), ("conda activate ./conda\npython a.py", FAILS),
-    ("venv/bin/accelerate launch", FAILS), ("cat >x.sh <<EOF\n./bad\nit's text\nEOF", []),
-    ("cat <<-'EOF'\nit's text\n\tEOF\n./bad", FAILS), ("note() { echo hi; }\nnote\nls -l", []),
-    ("conda activate absent\npython a.py", UNSEEN), ("module load gromacs\nsrun gmx", UNSEEN),
-    ("srun $COMMAND", UNSEEN), ("./typo", UNSEEN), ("./again.sh", UNSEEN),
-    ("srun --container-image=./image bash /opt/start.sh", FAILS),
-    ("mpirun -np 2 apptainer run --nv image /opt/good", []),
-    ("docker run --gpus all --entrypoint bash ./image -c /opt/good", []),
-    ("srun --container-image=./image env NVIDIA_VISIBLE_DEVICES=void /opt/good", []),
-    ("srun -N $N --container-image=./image --export=NVIDIA_DRIVER_CAPABILITIES=utility,compute /opt/good",
-     ["container.export-cut"])])
+@pytest.mark.parametrize(
+    "script, expected",
+    [
+        ("srun -n $SLURM_NTASKS ./bad", FAILS),
+        ("$SLURM_SUBMIT_DIR/bad", FAILS),
+        ('srun "${ARGS[@]}" ./bad', FAILS),
+        ('ARGS=(-n 2\n ./bad)\nsrun "${ARGS[@]}"', FAILS),
+        ("srun > log 2>&1 ./bad", FAILS),
+        ("srun --version", []),
+        ("mpirun -np 4 --hostfile settings.sh ./bad", FAILS),
+        ("timeout 5 env -i ./bad", FAILS),
+        ("bash inner.sh", FAILS),
+        ("srun ./inner.sh", FAILS),
+        (". ./settings.sh\n$PROGRAM", FAILS),
+        ("srun -n1 ./good : -n1 ./bad", FAILS),
+        ("./solver", []),
+        ("cd sub; srun ./solver", FAILS),
+        ("srun --chdir=sub ./solver", FAILS),
+        ("cd sub\n$(pwd)/solver", FAILS),
+        ("source venv/bin/activate\nsrun python train.py", FAILS),
+        ("conda activate ./conda\npython a.py", FAILS),
+        ("venv/bin/accelerate launch", FAILS),
+        ("cat >x.sh <<EOF\n./bad\nit's text\nEOF", []),
+        ("cat <<-'EOF'\nit's text\n\tEOF\n./bad", FAILS),
+        ("note() { echo hi; }\nnote\nls -l", []),
+        ("conda activate absent\npython a.py", UNSEEN),
+        ("module load gromacs\nsrun gmx", UNSEEN),
+        ("a=(())\n./bad", FAILS),
+        ('A=(./bad)\nA=()\nsrun "${A[@]}" ./good', []),
+        ("srun $COMMAND", UNSEEN),
+        ("./typo", UNSEEN),
+        ("./again.sh", UNSEEN),
+        ("srun --container-image=./image bash /opt/start.sh", FAILS),
+        ("mpirun -np 2 apptainer run --nv image /opt/good", []),
+        ("docker run --gpus all --entrypoint bash ./image -c /opt/good", []),
+        ("srun --container-image=./image env NVIDIA_VISIBLE_DEVICES=void /opt/good", []),
+        (
+            "srun -N $N --container-image=./image --export=NVIDIA_DRIVER_CAPABILITIES=utility,compute /opt/good",
+            ["container.export-cut"],
+        ),
+    ],
+)
 def test_what_a_script_starts(node, work, script, expected):
     assert judge(node, work, "./good\n" + script).ids() == expected
 
@@ -84,8 +118,9 @@ def test_variables_that_explode_are_refused_with_their_line(node):
     assert result.returncode == 2 and "line 3: its variables grow past the limit" in result.stderr
 
 
-@pytest.mark.parametrize("options, variables", [
-    (["-Wl,-rpath,$ORIGIN/$LIB"], {}), ([], {"LD_LIBRARY_PATH": "/absent:"})])
+@pytest.mark.parametrize(
+    "options, variables", [(["-Wl,-rpath,$ORIGIN/$LIB"], {}), ([], {"LD_LIBRARY_PATH": "/absent:"})]
+)
 def test_the_search_agrees_with_the_loader(node, options, variables):
     library = build(node.folder / "lib/x86_64-linux-gnu/libpart.so", runtime=None)
     program = build(node.folder / "program", "90", options=[library, *options])

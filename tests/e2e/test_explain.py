@@ -24,8 +24,10 @@ QUERY = """GPU 00000000:3B:00.0
 
 
 def timeout_of(rank):
-    return (f"gpu{rank // 8:02}: [rank{rank}]:[E501 12:10:{rank % 60:02}.000 ProcessGroupNCCL.cpp:563] [Rank {rank}] "
-            "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE) ran for 600017 ms")
+    return (
+        f"gpu{rank // 8:02}: [rank{rank}]:[E501 12:10:{rank % 60:02}.000 ProcessGroupNCCL.cpp:563] [Rank {rank}] "
+        "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE) ran for 600017 ms"
+    )
 
 
 def explain(node, *logs, options=()):
@@ -56,8 +58,9 @@ FORMS = {
     "rank prefixes": lambda text: lines(text, lambda line: " 12: [rank12]: " + line),
     "syslog": lambda text: lines(text, lambda line: "May  1 12:00:03 gpu07 job[41]: " + line),
     "Docker's JSON": lambda text: lines(text, lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
-    "the journal's JSON": lambda text: lines(text, lambda line: json.dumps(
-        {"_PID": len(line), "MESSAGE": line, "_HOSTNAME": "n1"}, separators=",:")),
+    "the journal's JSON": lambda text: lines(
+        text, lambda line: json.dumps({"_PID": len(line), "MESSAGE": line, "_HOSTNAME": "n1"}, separators=",:")
+    ),
     "JSON in JSON": lambda text: lines(text, lambda line: json.dumps(json.dumps({"m": line.replace("i", "\x1b[0mi")}))),
     "a hole of zeros": lambda text: bytes(5000) + text.encode(),
     "no last line end": lambda text: text.rstrip(),
@@ -69,12 +72,15 @@ def test_the_form_of_a_log_changes_nothing(node, form):
     report = explain(node, FORMS[form](f"step 1\nstep 2\n{NO_KERNEL}\n{XID_79}\n"))
     assert report.exit_status == 1 and report.json["lines"] == 4
     assert [(f["id"], f["evidence"][0]["line"]) for f in report.findings] == [
-        ("xid.79", 4), ("cuda.no-kernel-image", 3)]
+        ("xid.79", 4),
+        ("cuda.no-kernel-image", 3),
+    ]
     assert report.findings[0]["gpu"] == {"pci_bus_id": "00000000:3B:00.0"}
 
 
-@pytest.mark.parametrize("form", ["plain", "CRLF", "UTF-16", "rank prefixes", "syslog", "Docker's JSON", "flat",
-                                  "the journal's JSON"])
+@pytest.mark.parametrize(
+    "form", ["plain", "CRLF", "UTF-16", "rank prefixes", "syslog", "Docker's JSON", "flat", "the journal's JSON"]
+)
 def test_a_piece_of_nvidia_smi_is_checked(node, form):
     text = lines(QUERY, str.strip) if form == "flat" else FORMS[form](QUERY)
     (finding,) = explain(node, text).findings
@@ -84,8 +90,13 @@ def test_a_piece_of_nvidia_smi_is_checked(node, form):
 
 @pytest.mark.parametrize("activity, found", [(0, ["profiling.stuck"]), (0.4, [])])
 def test_a_scrape_shows_zeros_under_load(node, activity, found):
-    values = {"DEV_GPU_UTIL": 95, "DEV_POWER_USAGE": 250.5, "DEV_XID_ERRORS": 0, "DEV_MEMORY_TEMP": 2147483634,
-              "PROF_GR_ENGINE_ACTIVE": activity}
+    values = {
+        "DEV_GPU_UTIL": 95,
+        "DEV_POWER_USAGE": 250.5,
+        "DEV_XID_ERRORS": 0,
+        "DEV_MEMORY_TEMP": 2147483634,
+        "PROF_GR_ENGINE_ACTIVE": activity,
+    }
     scrape = "".join(f'DCGM_FI_{name}{{gpu="1",UUID="GPU-1"}} {value}\n' for name, value in values.items())
     assert explain(node, scrape).ids() == found
 
@@ -102,7 +113,9 @@ def test_a_folder_and_standard_input_are_read_together(node):
     (node.folder / "a,b/loop").symlink_to(node.folder / "a,b")
     report = node.report("explain", node.folder / "a,b", "-", input=NO_KERNEL)
     assert [f["evidence"][0]["source"] for f in report.findings] == [
-        str(node.folder / "a,b/deep/dmesg.gz"), "standard input"]
+        str(node.folder / "a,b/deep/dmesg.gz"),
+        "standard input",
+    ]
 
 
 def test_a_cut_off_archive_gives_what_it_holds_and_says_so(node):
@@ -113,10 +126,16 @@ def test_a_cut_off_archive_gives_what_it_holds_and_says_so(node):
         assert result.returncode == status and "cut.gz: its gzip data is cut off" in result.stderr
 
 
-@pytest.mark.parametrize("cause, finding_id", [
-    ("May  1 12:00:01 gpu07 kernel: " + XID_79, "xid.79"),
-    ("May  1 12:00:01 gpu07 kernel: Memory cgroup out of memory: Killed process 812 (python3) total-vm:9kB",
-     "host.oom-kill")])
+@pytest.mark.parametrize(
+    "cause, finding_id",
+    [
+        ("May  1 12:00:01 gpu07 kernel: " + XID_79, "xid.79"),
+        (
+            "May  1 12:00:01 gpu07 kernel: Memory cgroup out of memory: Killed process 812 (python3) total-vm:9kB",
+            "host.oom-kill",
+        ),
+    ],
+)
 def test_timeouts_fold_under_their_cause(node, cause, finding_id):
     ranks = [rank for rank in reversed(range(512)) if rank != 57]
     report = explain(node, "\n".join(map(timeout_of, ranks)), cause)
@@ -147,14 +166,21 @@ def test_one_nodes_fault_does_not_explain_anothers(node):
 
 def test_interleaved_readings_go_to_their_hosts(node):
     log = "".join(f"n9: {line.replace('Yes', 'No')}\nn10: {line}\n" for line in QUERY.splitlines())
-    log += "".join(f'DCGM_FI_DEV_ROW_REMAP_FAILURE{{gpu="0",Hostname="h{host}"}} {int(host == 1090)}\n'
-                   for host in range(1100))
-    assert explain(node, log.split("DCGM", 1)[0], log[log.index("DCGM"):]).findings[0]["hosts"] == ["h1090", "n10"]
+    log += "".join(
+        f'DCGM_FI_DEV_ROW_REMAP_FAILURE{{gpu="0",Hostname="h{host}"}} {int(host == 1090)}\n' for host in range(1100)
+    )
+    queries, scrapes = log.split("DCGM", 1)
+    assert explain(node, queries, "DCGM" + scrapes).findings[0]["hosts"] == ["h1090", "n10"]
 
 
-@pytest.mark.parametrize("log, end", [
-    (f"{CUT} n1: {INSUFFICIENT}", "solver -n 3 ..."), (json.dumps({"log": CUT, "a": "b"}), "solver -n 3"),
-    (CUT + r' -c "print(\"x\")" >out', "solver -n 3 -c ...")])
+@pytest.mark.parametrize(
+    "log, end",
+    [
+        (f"{CUT} n1: {INSUFFICIENT}", "solver -n 3 ..."),
+        (json.dumps({"log": CUT, "a": "b"}), "solver -n 3"),
+        (CUT + r' -c "print(\"x\")" >out', "solver -n 3 -c ..."),
+    ],
+)
 def test_a_corrected_command_has_only_what_is_surely_the_users(node, log, end):
     assert explain(node, log, INSUFFICIENT).findings[0]["fix"][1].endswith(end)
 
@@ -173,24 +199,37 @@ def test_a_cut_export_list_is_named_and_corrected(node):
         "srun --export='DEBUG=1,\"NVIDIA_DRIVER_CAPABILITIES=utility,compute\",NVIDIA_VISIBLE_DEVICES=all' "
         "--container-image=./a.sqsh solver -n 3",
         "NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=utility,compute srun --export=ALL,DEBUG=1 "
-        "--container-image=./a.sqsh solver -n 3"]
+        "--container-image=./a.sqsh solver -n 3",
+    ]
     for command in commands:
         assert explain(node, f"{command}\n{INSUFFICIENT}").ids() == ["cuda.driver-insufficient"]
 
 
-@pytest.mark.parametrize("context, finding_id, confidence", [
-    ("", "cuda.driver-insufficient", "possible"),
-    (CUT.replace(" --export", " \\\n  --export ").replace(" =", " "), "container.export-cut", "likely"),
-    ("#SBATCH --export=ALL,NVIDIA_DRIVER_CAPABILITIES=utility,compute", "container.export-cut", "likely"),
-    (CUT.replace('"DEBUG', "\u201cDEBUG").replace('compute"', "compute\u201d"), "container.export-cut", "likely"),
-    (CUT.replace("utility,compute", "compute,utility"), "cuda.driver-insufficient", "possible"),
-    (r'srun --export="A=1,\"NVIDIA_DRIVER_CAPABILITIES=utility,compute\"" x', "cuda.driver-insufficient", "possible"),
-    ("| NVIDIA-SMI 418.67   Driver Version: 418.67   CUDA Version: 10.1 |", "cuda.driver-too-old", "likely"),
-    ("Driver Version: 550.54.14\nNCCL version 2.28.3+cuda13.0", "cuda.driver-too-old", "likely"),
-    ("Driver Version: 550.54.14\nNCCL version 2.27.3+cuda12.9", "libcuda.missing", "likely"),
-    ("Driver Version: 550.54.14", "cuda.driver-insufficient", "possible"),
-    ("Driver Version: 470.57.02\nNCCL version 2.18.1+cuda12.1\nlibcudart.so.11.0", "cuda.driver-too-old", "possible"),
-    ("Driver Version: 580.65.06", "libcuda.missing", "likely")])
+@pytest.mark.parametrize(
+    "context, finding_id, confidence",
+    [
+        ("", "cuda.driver-insufficient", "possible"),
+        (CUT.replace(" --export", " \\\n  --export ").replace(" =", " "), "container.export-cut", "likely"),
+        ("#SBATCH --export=ALL,NVIDIA_DRIVER_CAPABILITIES=utility,compute", "container.export-cut", "likely"),
+        (CUT.replace('"DEBUG', "\u201cDEBUG").replace('compute"', "compute\u201d"), "container.export-cut", "likely"),
+        (CUT.replace("utility,compute", "compute,utility"), "cuda.driver-insufficient", "possible"),
+        (
+            r'srun --export="A=1,\"NVIDIA_DRIVER_CAPABILITIES=utility,compute\"" x',
+            "cuda.driver-insufficient",
+            "possible",
+        ),
+        ("| NVIDIA-SMI 418.67   Driver Version: 418.67   CUDA Version: 10.1 |", "cuda.driver-too-old", "likely"),
+        ("Driver Version: 550.54.14\nNCCL version 2.28.3+cuda13.0", "cuda.driver-too-old", "likely"),
+        ("Driver Version: 550.54.14\nNCCL version 2.27.3+cuda12.9", "libcuda.missing", "likely"),
+        ("Driver Version: 550.54.14", "cuda.driver-insufficient", "possible"),
+        (
+            "Driver Version: 470.57.02\nNCCL version 2.18.1+cuda12.1\nlibcudart.so.11.0",
+            "cuda.driver-too-old",
+            "possible",
+        ),
+        ("Driver Version: 580.65.06", "libcuda.missing", "likely"),
+    ],
+)
 def test_driver_insufficient_is_told_apart_by_what_else_is_in_sight(node, context, finding_id, confidence):
     (finding,) = explain(node, f"{context}\n{INSUFFICIENT}").findings
     assert (finding["id"], finding["confidence"]) == (finding_id, confidence)
@@ -201,7 +240,8 @@ def test_when_nothing_is_recognised_the_likeliest_lines_are_shown(node):
     report = explain(node, log + "FATAL: the flux is frobbed\nsrun: error: n1: task 0: Exited with exit code 1\n" + log)
     assert (report.exit_status, report.json["status"], report.ids("warn", "fail")) == (3, "unknown", [])
     assert [(line["line"], line["text"]) for line in report.json["unrecognised"]] == [
-        (50_001, "FATAL: the flux is frobbed")]
+        (50_001, "FATAL: the flux is frobbed")
+    ]
     assert explain(node, "").exit_status == 3
 
 
@@ -252,13 +292,39 @@ def test_a_site_adds_and_changes_rules(node):
     assert result.returncode == 1 and 'site.toml:10: it wrongly takes "LM-1"' in result.stdout
 
 
-@pytest.mark.parametrize("old, new, words", [
-    ("detail", "detial", ":13: there is no key 'detial'; did you mean detail?"),
-    ('"fail"', '"bad"', "one of info, warn"),
-    ("(lic|", "((lic|", ":10: the pattern"), ('finding = "licence.down"', 'finding = "licence.dwon"', "did you mean"),
-    ('title = "No licence"', "", ":2: the new finding"), ("[[rule]]", "[rule]", "two brackets"),
-    ('action', 'follows = ["@netwrok"]\naction', "there is no tag")])
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        ("detail", "detial", ":13: there is no key 'detial'; did you mean detail?"),
+        ('"fail"', '"bad"', "one of info, warn"),
+        ("(lic|", "((lic|", ":10: the pattern"),
+        ('finding = "licence.down"', 'finding = "licence.dwon"', "did you mean"),
+        ('title = "No licence"', "", ":2: the new finding"),
+        ("[[rule]]", "[rule]", "two brackets"),
+        ("action", 'follows = ["@netwrok"]\naction', "there is no tag"),
+    ],
+)
 def test_a_bad_rule_file_gives_its_line(node, old, new, words):
     node.write("rules.toml", SITE_RULES.replace(old, new))
     result = node.run("explain", "--rules", node.root / "rules.toml", "-", input="")
     assert (result.returncode, result.stdout) == (2, "") and words in result.stderr
+
+
+@pytest.mark.parametrize(
+    "make, limit, words",
+    [
+        (lambda size: SITE_RULES.ljust(size, "#"), 4 << 20, "rules.toml is larger than the limit of 4 MiB"),
+        (
+            lambda size: f"[[rule]]\nquiet = true\nmatch = '{'a' * size}'\n",
+            1000,
+            "rules.toml:1: a pattern is longer than the limit of 1000 characters",
+        ),
+    ],
+    ids=["file", "pattern"],
+)
+def test_rules_are_taken_up_to_their_limit(node, make, limit, words):
+    for size, status in ((limit, 1), (limit + 1, 2)):
+        node.write("rules.toml", make(size))
+        result = node.run("explain", "--rules", node.root / "rules.toml", "-", input=XID_79)
+        assert result.returncode == status
+    assert words in result.stderr
