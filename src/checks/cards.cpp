@@ -50,12 +50,13 @@ void ApplyKnownCards(const Snapshot& snapshot, Report& report) {
   for (const KnownGpu& card : snapshot.known_gpus) {
     if (!card.id.pci) continue;
     for (const Repair& repair : card.repairs) RaiseRepair(repair, card, snapshot, report);
-    for (Finding& finding : report.findings) {
-      const bool may_be_returned =
-          finding.action == Action::kRepairHardware || finding.action == Action::kReboot;
-      if (may_be_returned && finding.severity == Severity::kFail && IsAbout(finding, card, snapshot))
-        finding.evidence.push_back({"the card", card.Card()});
-    }
+  }
+  for (Finding& finding : report.findings) {
+    const bool may_be_returned =
+        finding.action == Action::kRepairHardware || finding.action == Action::kReboot;
+    if (!may_be_returned || finding.severity != Severity::kFail || !finding.gpu) continue;
+    const KnownGpu* card = FindCard(snapshot.known_gpus, *finding.gpu);
+    if (card != nullptr && card->id.pci) finding.evidence.push_back({"the card", card->Card()});
   }
 }
 

@@ -84,16 +84,17 @@ std::vector<Difference> Comparison::Differences() const {
     std::vector<std::string> parts;
   };
   std::vector<Row> rows;
+  std::map<std::pair<std::string, std::vector<Difference::Value>>, size_t> rows_of_parts;
   for (const Column& column : columns_) {
     if (column.numbers.size() == 1 && column.cells.size() == nodes_) continue;
     Difference difference = Tabulate(column);
     if (difference.values.size() < 2) continue;
     const std::string& subject = column.first.subject;
-    auto row = subject.empty() ? rows.end() : std::ranges::find_if(rows, [&](const Row& other) {
-      return other.subject == subject && other.difference.values == difference.values;
-    });
-    if (row == rows.end()) row = rows.insert(row, {std::move(difference), subject});
-    if (!subject.empty()) row->parts.push_back(PartOf(column.first));
+    const size_t row =
+        subject.empty() ? rows.size()
+                        : rows_of_parts.try_emplace({subject, difference.values}, rows.size()).first->second;
+    if (row == rows.size()) rows.push_back({std::move(difference), subject});
+    if (!subject.empty()) rows[row].parts.push_back(PartOf(column.first));
   }
   std::vector<Difference> differences;
   for (Row& row : rows) {

@@ -43,13 +43,13 @@ void SharedMemory(NodeCase& one) {
 void FullDisks(NodeCase& one) {
   const auto* mounts = one.Need(one.host.mounts);
   if (mounts == nullptr) return;
-  const auto holds_vital_folder = [&](const Mount& mount) {
-    return std::ranges::any_of(Names("/", "/tmp", "/var", "/var/spool"), [&](std::string_view folder) {
-      return mount.Holds(folder) && std::ranges::none_of(*mounts, [&](const Mount& inner) {
-               return inner.Holds(folder) && inner.path.size() > mount.path.size();
-             });
-    });
-  };
+  std::vector<std::string_view> vital_paths;
+  for (const std::string_view folder : Names("/", "/tmp", "/var", "/var/spool")) {
+    std::string_view& innermost = vital_paths.emplace_back();
+    for (const Mount& mount : *mounts) {
+      if (mount.Holds(folder) && mount.path.size() > innermost.size()) innermost = mount.path;
+    }
+  }
   if (std::ranges::none_of(*mounts, [](const Mount& mount) { return mount.space.has_value(); }))
     one.Skip("no file system gave its size");
   for (const Mount& mount : *mounts) {
@@ -58,9 +58,8 @@ void FullDisks(NodeCase& one) {
       continue;
     const bool full = IsFull(*mount.space);
     if (!full && mount.space->free_mib * 100 >= mount.space->total_mib) continue;
-    const Severity severity = !full                                           ? Severity::kInfo
-                              : holds_vital_folder(mount) && !IsShared(mount) ? Severity::kFail
-                                                                              : Severity::kWarn;
+    const bool is_vital = std::ranges::count(vital_paths, mount.path) > 0 && !IsShared(mount);
+    const Severity severity = !full ? Severity::kInfo : is_vital ? Severity::kFail : Severity::kWarn;
     one.Raise(severity, {mount.path, DescribeSpace(*mount.space)},
               full ? mount.path : "nearly, " + mount.path);
   }

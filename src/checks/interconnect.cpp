@@ -45,15 +45,16 @@ void Rates(NodeCase& one) {
       *ports, {}, [](const IbPort& port) { return port.active() ? port.rate_gbps : 0; });
   const bool has_infiniband = std::ranges::count(*ports, "InfiniBand", &IbPort::link_layer) > 0;
   if (std::ranges::none_of(*ports, &IbPort::active)) one.Skip("no port is active");
+  std::map<std::pair<std::string, std::string>, int64_t> fastest_of_kind;
+  for (const IbPort& port : *ports) {
+    int64_t& fastest = fastest_of_kind[{port.board, port.link_layer}];
+    if (port.active()) fastest = std::max(fastest, port.rate_gbps.value_or(0));
+  }
   for (const IbPort& port : *ports) {
     if (!port.active() || !port.rate_gbps || (has_infiniband && port.link_layer == "Ethernet")) continue;
     // Slower models beside the fabric's are for storage and management.
     const auto expected = port.board == best->board ? by_site : std::nullopt;
-    int64_t fastest = 0;
-    for (const IbPort& other : *ports) {
-      if (other.active() && other.board == port.board && other.link_layer == port.link_layer)
-        fastest = std::max(fastest, other.rate_gbps.value_or(0));
-    }
+    const int64_t fastest = fastest_of_kind[{port.board, port.link_layer}];
     if (*port.rate_gbps >= expected.value_or(fastest)) continue;
     one.Raise(expected ? Severity::kFail : Severity::kWarn,
               {port.name, Format("{} Gb/s, where {} {}", *port.rate_gbps,

@@ -29,14 +29,15 @@ void CheckKernelLog(const Snapshot& snapshot, const Census& census, Report& repo
   std::ranges::stable_sort(faults, {}, &LoggedFault::position);
   std::vector<Finding> findings;
   for (const LoggedFault& fault : faults) {
-    const std::string uuid = snapshot.GpuAt(fault.pci).uuid;
-    const bool of_earlier_card = !fault.uuid.empty() && !uuid.empty() && Lower(uuid) != Lower(fault.uuid);
+    const GpuId gpu = snapshot.GpuAt(fault.pci);
+    const bool of_earlier_card =
+        !fault.uuid.empty() && !gpu.uuid.empty() && Lower(gpu.uuid) != Lower(fault.uuid);
     if (of_earlier_card || IsSuperseded(fault, faults)) continue;
     if (!fault.open()) {
       report.acknowledged.push_back(fault);
       continue;
     }
-    Finding finding = MakeLoggedFinding(fault, snapshot.GpuAt(fault.pci));
+    Finding finding = MakeLoggedFinding(fault, gpu);
     const Evidence line{snapshot.kernel_log ? snapshot.kernel_log->source : "remembered", fault.text,
                         fault.position};
     finding.evidence.push_back(fault.variant == kEventVariant ? Evidence{"NVML", fault.text} : line);

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "base/format.h"
 #include "base/text.h"
 #include "checks/subjects.h"
@@ -21,9 +23,10 @@ void GresFits(NodeCase& one) {
   const auto in_mig_mode = [](const Gpu& gpu) { return gpu["mig_mode"].integer() == 1; };
   if (std::ranges::any_of(one.snapshot.gpus, in_mig_mode)) return one.Skip("MIG devices are not counted");
 
+  const std::set<std::string_view> named(gres->devices.begin(), gres->devices.end());
   std::vector<std::string> left_out;
   for (const DeviceFile& file : one.host.stack ? one.host.stack->device_files : std::vector<DeviceFile>()) {
-    if (!file.path.empty() && IsDigit(file.path.back()) && std::ranges::count(gres->devices, file.path) == 0)
+    if (!file.path.empty() && IsDigit(file.path.back()) && !named.contains(file.path))
       left_out.push_back(file.path);
   }
   if (!gres->autodetect && !gres->devices.empty() && !left_out.empty())

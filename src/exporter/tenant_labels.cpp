@@ -1,6 +1,7 @@
 #include "exporter/tenant_labels.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 
@@ -45,15 +46,12 @@ std::vector<Labels> TenantLabels(const Entity& entity, const Snapshot& snapshot,
                                  const MetricsOptions& options) {
   const Labels pod = options.pod_labels ? PodLabels(entity, snapshot, options) : Labels();
   std::vector<Labels> sets;
-  std::vector<std::string_view> seen;
+  std::set<std::string_view> seen;
   for (const Job& job : entity.gpu->jobs) {
     const bool is_here = entity.instance != nullptr ? job.instance == entity.instance->id
                                                     : !job.instance || options.job_labels;
-    if (!is_here || (!options.job_labels && !options.mapped_job_labels) ||
-        std::ranges::count(seen, job.id) > 0)
-      continue;
-    if (!options.job_labels && !job.mapped) continue;
-    seen.push_back(job.id);
+    const bool is_wanted = options.job_labels || (options.mapped_job_labels && job.mapped);
+    if (!is_here || !is_wanted || !seen.insert(job.id).second) continue;
     sets.emplace_back(pod)
         .Add("hpc_job", job.id)
         .AddUnlessEmpty("hpc_user", options.job_labels ? job.user : "");

@@ -2,7 +2,7 @@
 
 #include <yaml.h>
 
-#include <algorithm>
+#include <set>
 
 #include "base/format.h"
 
@@ -52,12 +52,13 @@ class Parser {
     if (depth == kDeepestNesting)
       return Error{Format("{}: nested deeper than {} levels", node.line, kDeepestNesting)};
     node.kind = event_.type == YAML_MAPPING_START_EVENT ? YamlNode::Kind::kMapping : YamlNode::Kind::kList;
+    std::set<std::string> keys;
     while (true) {
       if (const Status next = Next(); !next) return next.error();
       if (event_.type == YAML_MAPPING_END_EVENT || event_.type == YAML_SEQUENCE_END_EVENT) return node;
       Result<YamlNode> child = node.kind == YamlNode::Kind::kMapping ? Entry(depth + 1) : Value(depth + 1);
       if (!child) return child;
-      if (!child->key.empty() && std::ranges::count(node.children, child->key, &YamlNode::key) > 0) {
+      if (!child->key.empty() && !keys.insert(child->key).second) {
         return Error{Format("{}: {} is given twice", child->line, child->key)};
       }
       node.children.push_back(std::move(*child));

@@ -21,7 +21,7 @@ struct Difference {
   struct Value {
     std::string text;
     std::vector<size_t> nodes;
-    bool operator==(const Value&) const = default;
+    auto operator<=>(const Value&) const = default;
   };
   std::string key;
   Weight weight = Weight::kDetail;

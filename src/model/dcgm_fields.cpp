@@ -312,12 +312,12 @@ const DcgmField* DcgmFieldWithId(int64_t id) {
 }
 
 std::optional<NamedField> FindDcgmField(std::string_view name) {
-  const std::vector<NamedField> all = AllNames();
+  static const std::vector<NamedField> kAll = AllNames();
   // Some names of 1.x are classic ones in lower case, so the exact spelling goes first.
-  auto found = std::ranges::find(all, name, &NamedField::name);
-  if (found == all.end())
-    found = std::ranges::find(all, Lower(name), [](const NamedField& named) { return Lower(named.name); });
-  return found == all.end() ? std::nullopt : std::optional(*found);
+  auto found = std::ranges::find(kAll, name, &NamedField::name);
+  if (found == kAll.end())
+    found = std::ranges::find(kAll, Lower(name), [](const NamedField& named) { return Lower(named.name); });
+  return found == kAll.end() ? std::nullopt : std::optional(*found);
 }
 
 }  // namespace gpuvet

@@ -26,12 +26,14 @@ std::string FoldNumbers(const std::vector<std::string>& numbers) {
 
 Status Expand(const std::string& done, std::string_view rest, std::vector<std::string>& hosts) {
   constexpr size_t kMostHosts = 100'000;
-  constexpr size_t kLongestName = 1000;
+  constexpr size_t kLongestName = 255;
+  constexpr size_t kLongestRange = 40;  // two numbers of 64 bits
   if (hosts.size() >= kMostHosts)
     return Error{Format("it names more than the limit of {} hosts", kMostHosts)};
-  if (rest.size() > kMostHosts || done.size() > kLongestName) return Error{"a name is too long"};
   const size_t open = rest.find('[');
   const size_t close = rest.find(']');
+  if (done.size() + std::min(open, rest.size()) > kLongestName)
+    return Error{Format("a name is longer than the limit of {} characters", kLongestName)};
   if (open == close) {
     hosts.push_back(done + std::string(rest));
     return Ok();
@@ -42,8 +44,8 @@ Status Expand(const std::string& done, std::string_view rest, std::vector<std::s
     const std::string_view digits = range.substr(0, range.find('-'));
     const auto first = ParseInt(digits);
     const auto last = digits == range ? first : ParseInt(After(range, "-"));
-    if (!first || last < first || last == INT64_MAX)
-      return Error{Format("'{}' is no range of numbers", range)};
+    if (!first || last < first || last == INT64_MAX || range.size() > kLongestRange)
+      return Error{Format("'{}' is no range of numbers", range.substr(0, 100))};
     for (int64_t number = *first; number <= *last; ++number) {
       Status expanded = Expand(Format("{}{}{:0{}}", done, rest.substr(0, open), number, digits.size()),
                                rest.substr(close + 1), hosts);

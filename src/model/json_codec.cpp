@@ -1,5 +1,6 @@
 #include "model/json_codec.h"
 
+#include "base/files.h"
 #include "base/text.h"
 
 namespace gpuvet {
@@ -9,6 +10,8 @@ constexpr int kDeepestNesting = 32;
 constexpr int kMostValues = 2'000'000;
 // Members keep their order in a plain list, which makes a huge object slow to build.
 constexpr int kMostKeys = 1000;
+// The most GPUs of a snapshot, each with seven MIG instances, take less than half of it.
+constexpr size_t kMostListBytes = 128 * kMiB;
 // Far above any true value, and low enough that sums and changes of unit cannot overflow.
 constexpr int64_t kLargestNumber = 4'000'000'000'000;
 
@@ -16,8 +19,14 @@ Status CheckShape(std::string_view text) {
   std::vector<int> keys_by_depth;
   int values = 0;
   bool in_string = false;
+  bool value_is_due = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
+    if (!in_string && c > ' ') {
+      if (value_is_due && c != '}' && c != ']' && ++values > kMostValues)
+        return Error{Format("it holds more than the limit of {} values", kMostValues)};
+      value_is_due = c == ',' || c == '{' || c == '[';
+    }
     if (c == '"') in_string = !in_string;
     if (in_string) {
       i += c == '\\' ? 1 : 0;
@@ -28,8 +37,6 @@ Status CheckShape(std::string_view text) {
       return Error{Format("it is nested deeper than the limit of {} levels", kDeepestNesting)};
     }
     if (keys_by_depth.empty()) continue;
-    if (c == ',' && ++values > kMostValues)
-      return Error{Format("it holds more than the limit of {} values", kMostValues)};
     if (c == ':' && ++keys_by_depth.back() > kMostKeys) {
       return Error{Format("an object has more than the limit of {} keys", kMostKeys)};
     }
@@ -126,7 +133,7 @@ Reading JsonReader::DecodeMissing() {
 std::optional<JsonReader> JsonReader::Member(std::string_view key) {
   const auto member = json_.find(key);
   if (member == json_.end() || member->is_null()) return std::nullopt;
-  return JsonReader(*member, this, member.key(), error_);
+  return JsonReader(*member, this, member.key(), progress_);
 }
 
 std::string JsonReader::Path() const {
@@ -137,8 +144,16 @@ std::string JsonReader::Path() const {
 }
 
 bool JsonReader::Expect(bool holds, std::string_view expected) {
-  if (!holds && error_.empty()) error_ = Format("{} is not {}", Path(), expected);
+  if (!holds && progress_.error.empty()) progress_.error = Format("{} is not {}", Path(), expected);
   return holds;
+}
+
+bool JsonReader::Afford(size_t list_bytes) {
+  progress_.list_bytes += list_bytes;
+  if (progress_.list_bytes > kMostListBytes && progress_.error.empty())
+    progress_.error = Format("at {}, its lists take more than the limit of {} MiB of memory", Path(),
+                             kMostListBytes / kMiB);
+  return progress_.error.empty();
 }
 
 void JsonReader::Decode(bool& value) {
@@ -157,7 +172,7 @@ void JsonReader::Decode(std::string& value) {
 void JsonReader::Decode(TextMap& map) {
   if (!Expect(json_.is_object(), "an object")) return;
   for (const auto& [key, value] : json_.get_ref<const Json::object_t&>())
-    JsonReader(value, this, key, error_).Decode(map[key]);
+    JsonReader(value, this, key, progress_).Decode(map[key]);
 }
 
 void JsonReader::Decode(PciAddress& value) {

@@ -81,9 +81,9 @@ class JsonReader {
  public:
   template <class T>
   static Status Read(const Json& json, T& value) {
-    std::string error;
-    JsonReader(json, nullptr, "", error).Decode(value);
-    return error.empty() ? Ok() : Error{error};
+    Progress progress;
+    JsonReader(json, nullptr, "", progress).Decode(value);
+    return progress.error.empty() ? Ok() : Error{progress.error};
   }
 
   template <class T>
@@ -105,14 +105,22 @@ class JsonReader {
   void operator()(std::string_view key, Readings& readings);
 
  private:
-  JsonReader(const Json& json, const JsonReader* parent, std::string_view key, std::string& error)
-      : json_(json), parent_(parent), key_(key), error_(error) {}
+  // Shared by the readers of one document.
+  struct Progress {
+    std::string error;
+    size_t list_bytes = 0;
+  };
+
+  JsonReader(const Json& json, const JsonReader* parent, std::string_view key, Progress& progress)
+      : json_(json), parent_(parent), key_(key), progress_(progress) {}
 
   // Only an error needs it.
   [[nodiscard]] std::string Path() const;
 
   std::optional<JsonReader> Member(std::string_view key);
   bool Expect(bool holds, std::string_view expected);
+  // Lists of "{}" must not grow into gigabytes of structs.
+  bool Afford(size_t list_bytes);
   void Decode(bool& value);
   void Decode(int64_t& value);
   void Decode(std::string& value);
@@ -123,11 +131,10 @@ class JsonReader {
 
   template <class T>
   void Decode(std::vector<T>& values) {
-    if (!Expect(json_.is_array(), "a list")) return;
-    for (size_t i = 0; i < json_.size() && error_.empty(); ++i) {
-      if (i >= kMostOf<T>) return void(Expect(false, Format("a list of at most {}", kMostOf<T>)));
-      JsonReader(json_[i], this, "", error_).Decode(values.emplace_back());
-    }
+    if (!Expect(json_.is_array(), "a list") || !Afford(json_.size() * sizeof(T))) return;
+    values.reserve(json_.size());
+    for (size_t i = 0; i < json_.size() && progress_.error.empty(); ++i)
+      JsonReader(json_[i], this, "", progress_).Decode(values.emplace_back());
   }
   template <class T>
   void Decode(T& value) {
@@ -139,14 +146,10 @@ class JsonReader {
     }
   }
 
-  // A list of "{}" must not grow into gigabytes of structs.
-  template <class T>
-  static constexpr size_t kMostOf = size_t{16} * 1024 * 1024 / sizeof(T);
-
   const Json& json_;
   const JsonReader* parent_;
   std::string_view key_;  // empty in a list
-  std::string& error_;
+  Progress& progress_;
 };
 
 }  // namespace gpuvet

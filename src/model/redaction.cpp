@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <span>
+#include <map>
 
 #include "base/format.h"
 #include "base/text.h"
@@ -91,7 +91,7 @@ const std::array<Shape, 17>& Shapes() {
       {"address",
        {R"((?:^|[^0-9.])((?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d))(?:$|[^0-9.]|\.(?:$|\D)))"}},
       {"host", {R"((?:^|[ =@,:])(\d*[A-Za-z][\w.-]*)(?::\d+)?:/(?:$|[^/]))"}},
-      {"host", {R"((?:^|,)([A-Za-z][\w.-]*)(?::\d+)?,(?:[\w.:-]+,)*[\w.:-]+:/)"}},
+      {"host", {R"((?:^|,)([A-Za-z][\w.-]*)(?::\d+)?,(?:[\w.:-]+,){0,64}[\w.:-]+:/)"}},
       {"domain", {R"((?i)\b(?:domain|workgroup)=([\w.-]+))"}},
       {"user", {R"(([\w.-]+)/\.(?:nv|local|conda|cache)\b)"}},
       {"host", {R"((?i)(?:^//|://|nfs: server |hostname=|host=)(\d*[A-Za-z][\w.-]*))"}},
@@ -130,30 +130,43 @@ class Redactor {
     const std::string lower = Lower(text);
     std::string result;
     for (size_t at = 0; at < text.size();) {
-      const StandIn* longest = nullptr;
-      const bool at_word = at == 0 || !IsWordCharacter(text[at - 1]) || lower.substr(at - 1, 1) == "x";
-      for (const StandIn& one : at_word ? std::span(stand_ins_) : std::span<const StandIn>()) {
-        const size_t end = at + one.original.size();
-        const bool fits =
-            lower.compare(at, one.original.size(), one.original) == 0 &&
-            (end == text.size() || !IsWordCharacter(text[end])) &&
-            (at == 0 || !IsWordCharacter(text[at - 1]) || IsDigit(text[at]) || one.original.size() >= 16);
-        const bool meant =
-            !IsCommonWord(one.original) || IsIdentity(key) || text.substr(0, at).ends_with("/home/");
-        if (fits && meant && (longest == nullptr || one.original.size() > longest->original.size()))
-          longest = &one;
+      const StandIn* found =
+          LongestAt(lower, at, IsIdentity(key) || std::string_view(text).substr(0, at).ends_with("/home/"));
+      if (found == nullptr) {
+        result += text[at++];
+        continue;
       }
-      result += longest != nullptr ? longest->replacement : text.substr(at, 1);
-      at += longest != nullptr ? longest->original.size() : 1;
+      result += found->second;
+      at += found->first.size();
+      if (found->first.size() == kLongestName) at = text.find_first_of(" \t\n", at);
     }
     text = std::move(result);
   }
 
  private:
-  struct StandIn {
-    std::string original;  // in lower case
-    std::string replacement;
-  };
+  // Replacements, by their originals in lower case.
+  using StandIns = std::map<std::string, std::string, std::less<>>;
+  using StandIn = StandIns::value_type;
+
+  // A longer one is known by its start, and is replaced up to the next space.
+  static constexpr size_t kLongestName = 256;
+
+  [[nodiscard]] const StandIn* LongestAt(std::string_view lower, size_t at, bool means_someone) const {
+    const bool starts_word = at == 0 || !IsWordCharacter(lower[at - 1]);
+    if (!starts_word && lower[at - 1] != 'x') return nullptr;
+    const StandIn* longest = nullptr;
+    for (size_t end = at + 1; end <= lower.size(); ++end) {
+      const std::string_view name = lower.substr(at, end - at);
+      const auto next = stand_ins_.lower_bound(name);
+      if (next == stand_ins_.end() || !next->first.starts_with(name)) break;
+      const bool ends_word =
+          end == lower.size() || !IsWordCharacter(lower[end]) || name.size() == kLongestName;
+      if (next->first == name && ends_word && (starts_word || IsDigit(name[0]) || name.size() >= 16) &&
+          (means_someone || !IsCommonWord(name)))
+        longest = &*next;
+    }
+    return longest;
+  }
 
   void LearnHost(std::string_view host) {
     const size_t dot = host.find('.');
@@ -163,16 +176,14 @@ class Redactor {
 
   void Add(std::string_view kind, std::string_view name) {
     constexpr auto kNobodys = Names("", "0", "root", "localhost", "none", "n/a", "127.0.0.1", "0.0.0.0");
-    const std::string original = Lower(name);
-    if (std::ranges::count(kNobodys, original) > 0 ||
-        std::ranges::count(stand_ins_, original, &StandIn::original) > 0)
-      return;
+    const std::string original = Lower(name.substr(0, kLongestName));
+    if (std::ranges::count(kNobodys, original) > 0 || stand_ins_.contains(original)) return;
     const int number = ++counts_[std::string(kind)];
-    stand_ins_.push_back({original, kind == "uuid" ? Format("00000000-0000-0000-0000-{:012}", number)
-                                                   : Format("{}-{}", kind, number)});
+    stand_ins_[original] =
+        kind == "uuid" ? Format("00000000-0000-0000-0000-{:012}", number) : Format("{}-{}", kind, number);
   }
 
-  std::vector<StandIn> stand_ins_;
+  StandIns stand_ins_;
   std::map<std::string, int> counts_;
 };
 

@@ -13,6 +13,9 @@ namespace gpuvet {
 namespace {
 
 constexpr int64_t kHighestValue = 1'000'000'000;
+// A snapshot holds them as one JSON object, which may have no more keys.
+constexpr size_t kMostFacts = 1000;
+constexpr size_t kLongestFactKey = 1000;
 
 // Each says what is wrong with the value, or nothing.
 std::string Set(const toml::node& node, int64_t& member) {
@@ -79,6 +82,10 @@ Error UnknownSetting(const std::string& name, const Setters& setters) {
 
 // A key with dots and no quotes is a table within a table.
 Status ReadFacts(const toml::node& node, const std::string& name, TextMap& facts) {
+  if (name.size() > kLongestFactKey) {
+    return Error{Format("{}: a key is longer than the limit of {} characters", node.source().begin.line,
+                        kLongestFactKey)};
+  }
   if (const toml::table* table = node.as_table()) {
     for (const auto& [key, inner] : *table) {
       if (Status read = ReadFacts(inner, Format("{}{}{}", name, name.empty() ? "" : ".", key.str()), facts);
@@ -86,6 +93,10 @@ Status ReadFacts(const toml::node& node, const std::string& name, TextMap& facts
         return read;
     }
   } else if (!name.empty() && (node.is_string() || node.is_integer())) {
+    if (facts.size() == kMostFacts) {
+      return Error{Format("{}: [expect.facts] has more than the limit of {} keys", node.source().begin.line,
+                          kMostFacts)};
+    }
     facts[name] = node.is_string() ? node.value_or(std::string()) : std::to_string(node.value_or(int64_t{0}));
   } else {
     return Error{Format("{}: under [expect.facts], {} must be text in quotes or a whole number",

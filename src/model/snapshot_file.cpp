@@ -1,5 +1,7 @@
 #include "model/snapshot_file.h"
 
+#include <algorithm>
+
 #include "model/json_codec.h"
 
 namespace gpuvet {
@@ -8,8 +10,23 @@ namespace {
 constexpr std::string_view kFormat = "gpuvet-snapshot";
 // Raise it only for a change that an older reader would misread. New keys need none.
 constexpr int kVersion = 1;
+// Twice what one pass over a kernel log keeps.
+constexpr size_t kMostFaults = 4000;
+
+// The checks hold each entry of these lists against those of the others.
+Status CheckCounts(const Snapshot& snapshot) {
+  if (std::max({snapshot.gpus.size(), snapshot.known_gpus.size(),
+                snapshot.pci ? snapshot.pci->gpus.size() : 0}) > kMostSavedGpus)
+    return TooManyGpus();
+  size_t faults = snapshot.faults.size();
+  for (const KnownGpu& card : snapshot.known_gpus) faults += card.repairs.size();
+  if (faults > kMostFaults) return Error{Format("it lists more than the limit of {} faults", kMostFaults)};
+  return Ok();
+}
 
 }  // namespace
+
+Error TooManyGpus() { return {Format("it lists more than the limit of {} GPUs", kMostSavedGpus)}; }
 
 std::string WriteSnapshot(const Snapshot& snapshot) {
   Json json = {{"format", kFormat}, {"version", kVersion}};
@@ -24,6 +41,7 @@ Result<Snapshot> ReadSnapshot(std::string_view json_text) {
   if (const Status format = CheckFormat(*json, kFormat, kVersion); !format) return format.error();
   Snapshot snapshot;
   if (const Status read = JsonReader::Read(*json, snapshot); !read) return read.error();
+  if (const Status counts = CheckCounts(snapshot); !counts) return counts.error();
   return snapshot;
 }
 

@@ -1,4 +1,6 @@
 #define TOML_IMPLEMENTATION
+// Each level can bring a dotted key of its own, on another line.
+#define TOML_MAX_NESTED_VALUES 16
 #include "model/toml_file.h"
 
 #include <algorithm>
@@ -14,7 +16,10 @@ Result<toml::table> ParseToml(std::string_view bytes, const std::string& file_na
   constexpr int kMostDotsInLine = 200;
   const std::string text = DecodeText(bytes);
   for (std::string_view line : Split(text, '\n')) {
-    if (!Trim(line).starts_with('#') && std::count(line.begin(), line.end(), '.') > kMostDotsInLine) {
+    // Such a line may also be the end of a string of several lines, with keys after it.
+    const bool is_comment =
+        Trim(line).starts_with('#') && !Contains(line, R"(""")") && !Contains(line, "'''");
+    if (!is_comment && std::count(line.begin(), line.end(), '.') > kMostDotsInLine) {
       return Error{Format("{}: a line has more than {} dots", file_name, kMostDotsInLine)};
     }
   }

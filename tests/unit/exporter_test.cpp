@@ -58,6 +58,13 @@ TEST(Counters, EveryNameMeansOneField) {
     EXPECT_NE(DcgmFieldOf(field), nullptr) << field.info().key;
 }
 
+TEST(Yaml, FindsTheKeyThatIsGivenTwiceAmongMany) {
+  std::string text;
+  for (int key = 0; key < 100'000; ++key) text += Format("k{}:\n", key);
+  EXPECT_EQ(ParseYaml(text)->children.size(), 100'000U);
+  EXPECT_EQ(ParseYaml(text + "k7:\n").error().message, "100001: k7 is given twice");
+}
+
 TEST(Readers, SurviveDamagedFiles) {
   EXPECT_TRUE(Holds([] {
     const auto counters =

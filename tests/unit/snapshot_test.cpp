@@ -5,6 +5,7 @@
 #include "checks/checks.h"
 #include "exporter/metrics.h"
 #include "exporter/page.h"
+#include "model/catalogue.h"
 #include "model/snapshot_file.h"
 #include "properties.h"
 #include "render/report_text.h"
@@ -124,6 +125,16 @@ TEST(Snapshot, ErrorsNameTheCause) {
             "gpus[1].readings.temperature_c is not a whole number");
   EXPECT_TRUE(Contains(error(R"("version": 99)"), "use a newer gpuvet"));
   EXPECT_TRUE(Contains(error("\"x\": " + std::string(100'000, '[')), "nested deeper than the limit"));
+}
+
+// Else a missing entry would show only once its check finds a fault.
+TEST(Checks, EachHasOneEntryInTheCatalogue) {
+  const Report report = RunChecks({}, {.whole_node = true});
+  ASSERT_FALSE(report.skipped.empty());
+  for (const Skipped& check : report.skipped)
+    EXPECT_NE(FindInCatalogue(check.id), nullptr) << check.id << " is not in model/catalogue_*entries.cpp";
+  for (const CatalogueEntry& entry : Catalogue())
+    EXPECT_EQ(FindInCatalogue(entry.id), &entry) << entry.id << " is given twice";
 }
 
 TEST(Snapshot, ASectionThatItLacksIsSkippedAndAnUnknownKeyIsPassedOver) {

@@ -10,7 +10,7 @@ namespace gpuvet::nvml {
 namespace {
 
 // Tensor activity is that of any tensor pipe, as in DCGM, although old help texts say HMMA.
-constexpr std::array<std::pair<Field, unsigned>, 16> kMetrics = {{
+constexpr auto kMetrics = std::to_array<std::pair<Field, unsigned>>({
     {Field("engine_active_ratio"), kGpmMetricGraphicsUtil},
     {Field("sm_active_ratio"), kGpmMetricSmUtil},
     {Field("sm_occupancy_ratio"), kGpmMetricSmOccupancy},
@@ -27,7 +27,11 @@ constexpr std::array<std::pair<Field, unsigned>, 16> kMetrics = {{
     {Field("pcie_rx_bytes_per_s"), kGpmMetricPcieRxPerSec},
     {Field("nvlink_tx_bytes_per_s"), kGpmMetricNvlinkTotalTxPerSec},
     {Field("nvlink_rx_bytes_per_s"), kGpmMetricNvlinkTotalRxPerSec},
-}};
+});
+static_assert(std::ssize(kMetrics) ==
+                  std::count_if(kFields.begin(), kFields.end(),
+                                [](const FieldInfo& info) { return info.cost == Cost::kProfiling; }),
+              "each profiling field needs a row here");
 
 // NVML gives shares in percent, and rates in MiB a second.
 Reading Convert(const Library& library, Field field, const GpmMetric& metric) {

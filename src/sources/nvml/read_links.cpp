@@ -45,10 +45,10 @@ std::vector<unsigned> ReadLinkStates(DevicePass& pass) {
 
 // From Hopper on there are no totals, only counters for each link.
 void AddUpLinkErrors(DevicePass& pass, const std::vector<unsigned>& links) {
-  static constexpr std::array<BatchedField, 3> kPerLink = {
-      {{"nvlink_flit_errors", kFiDevNvlinkErrorDlCrc},
-       {"nvlink_replays", kFiDevNvlinkErrorDlReplay},
-       {"nvlink_recoveries", kFiDevNvlinkErrorDlRecovery}}};
+  static constexpr auto kPerLink =
+      std::to_array<BatchedField>({{"nvlink_flit_errors", kFiDevNvlinkErrorDlCrc},
+                                   {"nvlink_replays", kFiDevNvlinkErrorDlReplay},
+                                   {"nvlink_recoveries", kFiDevNvlinkErrorDlRecovery}});
   std::vector<FieldValue> batch;
   for (const BatchedField& counter : kPerLink) {
     for (const unsigned link : links) batch.push_back({.fieldId = counter.nvml_id, .scopeId = link});
@@ -66,11 +66,11 @@ void AddUpLinkErrors(DevicePass& pass, const std::vector<unsigned>& links) {
 
 void ReadNvlinks(DevicePass& pass) {
   const std::vector<unsigned> active = ReadLinkStates(pass);
-  static constexpr std::array<BatchedField, 4> kTotals = {
-      {{"nvlink_flit_errors", kFiDevNvlinkCrcFlitErrorCountTotal},
-       {"nvlink_data_errors", kFiDevNvlinkCrcDataErrorCountTotal},
-       {"nvlink_replays", kFiDevNvlinkReplayErrorCountTotal},
-       {"nvlink_recoveries", kFiDevNvlinkRecoveryErrorCountTotal}}};
+  static constexpr auto kTotals =
+      std::to_array<BatchedField>({{"nvlink_flit_errors", kFiDevNvlinkCrcFlitErrorCountTotal},
+                                   {"nvlink_data_errors", kFiDevNvlinkCrcDataErrorCountTotal},
+                                   {"nvlink_replays", kFiDevNvlinkReplayErrorCountTotal},
+                                   {"nvlink_recoveries", kFiDevNvlinkRecoveryErrorCountTotal}});
   pass.ReadInto(kTotals);
   Gpu& gpu = pass.gpu();
   if (!active.empty() && gpu["nvlink_replays"].IsMissing(Absence::kUnsupported))

@@ -20,7 +20,7 @@ void ReadRemappedRowsDirectly(DevicePass& pass) {
 
 void ReadMemoryErrors(DevicePass& pass) {
   // With ECC off, the four totals can come back as successes that were never filled in.
-  static constexpr std::array<BatchedField, 10> kBatch = {{
+  static constexpr auto kBatch = std::to_array<BatchedField>({
       {"ecc_corrected", kFiDevEccSbeVolTotal, kValueTypeUnsignedLongLong, true},
       {"ecc_uncorrected", kFiDevEccDbeVolTotal, kValueTypeUnsignedLongLong, true},
       {"ecc_corrected_lifetime", kFiDevEccSbeAggTotal, kValueTypeUnsignedLongLong, true},
@@ -31,7 +31,7 @@ void ReadMemoryErrors(DevicePass& pass) {
       {"remapped_rows_uncorrected", kFiDevRemappedUnc},
       {"row_remap_pending", kFiDevRemappedPending},
       {"row_remap_failed", kFiDevRemappedFailure},
-  }};
+  });
   pass.ReadInto(kBatch);
   Gpu& gpu = pass.gpu();
   // The fields come first because they also work under MIG.

@@ -92,7 +92,7 @@ void ReadModes(DevicePass& pass) {
 }
 
 void ReadBatchedSensors(DevicePass& pass) {
-  static constexpr std::array<BatchedField, 10> kBatch = {{
+  static constexpr auto kBatch = std::to_array<BatchedField>({
       {"memory_temperature_c", kFiDevMemoryTemp, kValueTypeUnsignedInt},  // driver 545 calls it a double
       {"slowdown_margin_c", kFiDevTemperatureSlowdownTlimit, kValueTypeSignedInt},
       {"energy_mj", kFiDevTotalEnergyConsumption},
@@ -103,7 +103,7 @@ void ReadBatchedSensors(DevicePass& pass) {
       {"low_utilization_violation_ns", kFiDevPerfPolicyLowUtilization},
       {"reliability_violation_ns", kFiDevPerfPolicyReliability},
       {"recovery_action", kFiDevGetGpuRecoveryAction},
-  }};
+  });
   pass.ReadInto(kBatch);
   Gpu& gpu = pass.gpu();
   gpu["memory_temperature_c"] = Celsius(gpu["memory_temperature_c"]);

@@ -1,6 +1,7 @@
 #include "sources/saved/saved_file.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/byte_stream.h"
 #include "base/encoding.h"
@@ -24,8 +25,8 @@ std::string_view FromLine(std::string_view text, std::string_view start) {
 // A shell prompt can begin with a brace too, but no quoted key follows it.
 std::string_view FromJson(std::string_view text) {
   for (text = FromLine(text, "{"); !text.empty(); text = FromLine(After(text, "\n"), "{")) {
-    const std::string_view inside = Trim(After(text, "{"));
-    if (inside.empty() || inside[0] == '"' || inside[0] == '}') break;
+    const size_t inside = text.find_first_not_of(" \t\r\n", text.find('{') + 1);
+    if (inside == std::string_view::npos || text[inside] == '"' || text[inside] == '}') break;
   }
   return text;
 }
@@ -65,16 +66,23 @@ std::optional<Driver> ReadDriverError(std::string_view line) {
 
 // nvidia-smi prints these above its report, or in its place.
 Status AddErrorLines(std::string_view text, Snapshot& snapshot) {
+  std::vector<Gpu> broken;
+  std::map<std::string, size_t> places;
   while (!text.empty()) {
     const std::string_view line = Trim(TakeUntil(text, '\n')).substr(0, 300);
-    if (const auto driver = ReadDriverError(line); driver && snapshot.gpus.empty()) snapshot.driver = *driver;
-    const auto broken = ReadHandleError(line);
-    if (!broken) continue;
-    std::erase_if(snapshot.gpus, [&](const Gpu& gpu) { return gpu.id.pci == broken->id.pci; });
-    snapshot.gpus.push_back(*broken);
+    if (const auto driver = ReadDriverError(line); driver && snapshot.gpus.empty() && broken.empty())
+      snapshot.driver = *driver;
+    std::optional<Gpu> gpu = ReadHandleError(line);
+    if (!gpu) continue;
+    const size_t place = places.try_emplace(gpu->id.pci->KernelForm(), places.size()).first->second;
+    if (place == kMostSavedGpus) return TooManyGpus();
+    broken.resize(places.size());
+    broken[place] = std::move(*gpu);
     snapshot.driver.state = DriverState::kOk;
-    if (snapshot.gpus.size() > kMostGpus) return TooManyGpus();
   }
+  std::erase_if(snapshot.gpus,
+                [&](const Gpu& gpu) { return gpu.id.pci && places.contains(gpu.id.pci->KernelForm()); });
+  std::ranges::move(broken, std::back_inserter(snapshot.gpus));
   return Ok();
 }
 
@@ -89,15 +97,13 @@ Result<Snapshot> ReadSmiReport(std::string_view text) {
 
 Result<Snapshot> ReadAny(std::string_view text, const std::string& name) {
   if (Trim(text).empty()) return Error{"it is empty"};
-  Result<Snapshot> snapshot = Snapshot();
   const std::string_view json = FromJson(text);
   if (!json.empty() && (Trim(json) == Trim(text) || Contains(json.substr(0, 200), "gpuvet-snapshot"))) {
     // A prompt may follow it too.
     const size_t end = json.find("\n}");
-    snapshot = ReadSnapshot(end == std::string_view::npos ? json : json.substr(0, end + 2));
-    return snapshot;
+    return ReadSnapshot(end == std::string_view::npos ? json : json.substr(0, end + 2));
   }
-  snapshot = ReadSmiReport(text);
+  Result<Snapshot> snapshot = ReadSmiReport(text);
   if (!snapshot) return snapshot;
   const bool has_report = snapshot->driver.state == DriverState::kOk;
   if (const Status added = AddErrorLines(text, *snapshot); !added) return added.error();
@@ -123,7 +129,7 @@ Result<std::string> Unpack(std::string_view packed) {
 }
 
 Status CheckGpus(const std::vector<Gpu>& gpus) {
-  if (gpus.size() > kMostGpus) return TooManyGpus();
+  if (gpus.size() > kMostSavedGpus) return TooManyGpus();
   for (auto gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
     const auto same = [&](const Gpu& other) {
       return other.id.pci == gpu->id.pci && other.id.uuid == gpu->id.uuid;

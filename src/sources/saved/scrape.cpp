@@ -43,7 +43,7 @@ Excerpt ReadScrape(std::string_view text) {
     const GpuId id{ParseInt(Label(labels, "gpu")), Label(labels, "UUID"),
                    PciAddress::Parse(Label(labels, "pci_bus_id")), Label(labels, "modelName")};
     const auto [place, is_new] = places.try_emplace(id.uuid + Label(labels, "gpu"), places.size());
-    if (place->second >= kMostGpus) continue;
+    if (place->second >= kMostSavedGpus) continue;
     if (is_new) excerpt.gpus.push_back({.id = id, .state = GpuState::kOk});
     Reading& reading = excerpt.gpus[place->second][*field];
     if (reading.has_value()) continue;  // of several scrapes, the first

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/format.h"
-#include "model/snapshot.h"
+#include "model/snapshot_file.h"
 
 // The three forms of nvidia-smi's output. Each reader takes decoded text.
 namespace gpuvet::saved {
@@ -14,9 +14,7 @@ Result<Snapshot> ReadSmiXml(std::string_view text);
 Result<Snapshot> ReadSmiQuery(std::string_view text);
 Result<Snapshot> ReadSmiTable(std::string_view text);
 
-inline constexpr size_t kMostGpus = 1024;
 inline constexpr size_t kDeepestNesting = 32;
-inline Error TooManyGpus() { return {Format("it lists more than the limit of {} GPUs", kMostGpus)}; }
 inline Error TooDeep() {
   return {Format("it is nested deeper than the limit of {} levels", kDeepestNesting)};
 }

@@ -49,13 +49,13 @@ class LooseQueryReader {
     }
     paths_.insert(path);
     values_.Add(path, value);
-    if (const auto field = SmiValues::FieldOf(path); field && excerpt_.gpus.size() < kMostGpus)
+    if (const auto field = SmiValues::FieldOf(path); field && excerpt_.gpus.size() < kMostSavedGpus)
       excerpt_.places.push_back({excerpt_.gpus.size(), *field, number});
     return true;
   }
 
   void CloseGpu() {
-    if (!paths_.empty() && excerpt_.gpus.size() < kMostGpus)
+    if (!paths_.empty() && excerpt_.gpus.size() < kMostSavedGpus)
       excerpt_.gpus.emplace_back(values_.Interpret(0, bus_id_)).id.index.reset();
     values_ = {};
     paths_.clear();

@@ -113,7 +113,7 @@ Result<Snapshot> ReadSmiQuery(std::string_view text) {
     if (in_block) {
       if (const Status added = blocks.back().Add(line); !added) return added.error();
     } else if (Consume(bus_id, "gpu ") && PciAddress::Parse(bus_id)) {
-      if (blocks.size() == kMostGpus) return TooManyGpus();
+      if (blocks.size() == kMostSavedGpus) return TooManyGpus();
       blocks.emplace_back(std::string(bus_id), line.indent);
       in_block = true;
     } else if (line.key == "attached gpus") {

@@ -130,7 +130,7 @@ class TableReader {
     if (++row_ == 1) {
       auto gpu = ReadFirstRow(cells);
       if (!gpu) return Error{Format("this row of its table names no GPU: {}", Trim(cells[0]).substr(0, 80))};
-      if (snapshot_.gpus.size() == kMostGpus) return TooManyGpus();
+      if (snapshot_.gpus.size() == kMostSavedGpus) return TooManyGpus();
       gpu->processes = std::vector<GpuProcess>();
       snapshot_.gpus.push_back(std::move(*gpu));
     }

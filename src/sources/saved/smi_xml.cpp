@@ -88,7 +88,7 @@ Result<Snapshot> ReadSmiXml(std::string_view text) {
                                .version = version("driver_version", "kmd_version"),
                                .cuda_version = version("cuda_version", "cuda_umd_version")}};
   for (const pugi::xml_node& gpu : log.children("gpu")) {
-    if (snapshot.gpus.size() == kMostGpus) return TooManyGpus();
+    if (snapshot.gpus.size() == kMostSavedGpus) return TooManyGpus();
     snapshot.gpus.push_back(ReadGpu(gpu, std::ssize(snapshot.gpus)));
   }
   return snapshot;
