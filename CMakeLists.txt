@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(gpuvet VERSION 0.1.0 LANGUAGES CXX)
 
 option(GPUVET_TESTS "Build the unit tests and the simulated driver" OFF)
-option(GPUVET_SANITIZE "Build with ASan and UBSan" OFF)
+set(GPUVET_SANITIZE "" CACHE STRING "address, which takes clang and adds UBSan and the fuzzers; or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,8 +23,11 @@ find_package(Threads REQUIRED)
 # Designated initialisers leave members at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
-if(GPUVET_SANITIZE)
-  add_compile_options(-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+if(GPUVET_SANITIZE STREQUAL "thread")
+  add_compile_options(-O0 -g1 -fsanitize=thread -Wno-tsan)
+  add_link_options(-fsanitize=thread)
+elseif(GPUVET_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 else()
   add_compile_options(-O2 -ffunction-sections -fdata-sections -fstack-protector-strong)
@@ -63,7 +66,9 @@ gpuvet_folder(render model)
 gpuvet_folder(profile binary render ${dw_archive} ${elf_archive} ${z_archive} ${zstd_archive} ${lzma_archive}
               ${bz2_archive})
 gpuvet_folder(cli sources checks explain compat exporter control stress render profile)
-set_source_files_properties(src/cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS GPUVET_VERSION="${PROJECT_VERSION}")
+# These two compile a library's implementation, by a macro that must come before its header.
+set_source_files_properties(src/base/format.cpp src/model/toml_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_definitions(cli PUBLIC GPUVET_VERSION="${PROJECT_VERSION}")
 
 # The rules of `explain` go into the program as text.
 file(GLOB rule_paths CONFIGURE_DEPENDS src/explain/rules/*.toml)
@@ -93,7 +98,15 @@ target_sources(profile PRIVATE embedded.o)
 
 add_executable(gpuvet src/cli/main.cpp)
 target_link_libraries(gpuvet PRIVATE cli)
-install(TARGETS gpuvet)
+
+# It writes the man pages, the completions and docs/commands.md, and is not installed itself.
+gpuvet_folder(manual cli)
+add_executable(gpuvet-manual src/manual/main.cpp)
+target_link_libraries(gpuvet-manual PRIVATE manual)
+add_custom_command(OUTPUT manual/commands.md COMMAND gpuvet-manual manual DEPENDS gpuvet-manual)
+add_custom_target(product ALL DEPENDS gpuvet manual/commands.md)
+
+include(cmake/install.cmake)
 
 if(GPUVET_TESTS)
   add_subdirectory(tests)

@@ -8,6 +8,7 @@ import sys
 import cluster
 import cuda_tracing
 import diagnosis
+import growth
 import monitoring
 import prediction
 import profiler
@@ -17,7 +18,7 @@ from support.node import Node
 def main() -> int:
     missed = False
     for measure in (*monitoring.MEASURES, *diagnosis.MEASURES, *prediction.MEASURES, *cluster.MEASURES,
-                    *profiler.MEASURES, *cuda_tracing.MEASURES):
+                    *profiler.MEASURES, *cuda_tracing.MEASURES, *growth.MEASURES):
         if sys.argv[1:] and measure.__name__ not in sys.argv[1:]:
             continue
         node = Node()

@@ -27,3 +27,9 @@ target_link_libraries(nccl PRIVATE cuda)
 add_executable(split jobs/split.cpp)
 target_compile_options(split PRIVATE -g -fomit-frame-pointer)
 target_link_libraries(split PRIVATE Threads::Threads)
+
+# Other builds only list it, so that clang-tidy knows how it is compiled.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
+target_link_libraries(fuzzer PRIVATE cli)
+target_compile_definitions(fuzzer PRIVATE GPUVET_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/faulty-node.json")
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)

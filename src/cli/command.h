@@ -8,6 +8,9 @@
 
 namespace gpuvet {
 
+inline constexpr const char* kDescription =
+    "Watches, diagnoses and profiles Linux GPU nodes. It never hangs, never lies and never stays.";
+
 inline constexpr int kExitOk = 0;
 inline constexpr int kExitFindings = 1;
 inline constexpr int kExitUsage = 2;
@@ -60,6 +63,10 @@ class Command {
     const char* summary = "";
     const char* examples = "";
     AfterDashes after_dashes = AfterDashes::kNothing;
+
+    [[nodiscard]] bool runs_a_command() const {
+      return after_dashes == AfterDashes::kRun || after_dashes == AfterDashes::kRunFromFirstWord;
+    }
   };
 
   Command() = default;
@@ -94,6 +101,9 @@ std::unique_ptr<Command> MakeProfileCommand();
 std::unique_ptr<Command> MakeReportCommand();
 std::unique_ptr<Command> MakeStacksCommand();
 std::unique_ptr<Command> MakeStressCommand();
+
+std::vector<std::unique_ptr<Command>> AllCommands();
+std::vector<Option> OptionsOf(CommonOptions& common);
 
 // Parses the arguments, without the program's name, and runs the command that they name.
 int RunCommandLine(std::vector<std::string> arguments);

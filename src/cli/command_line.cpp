@@ -11,18 +11,6 @@ namespace {
 
 constexpr double kLongestSeconds = 86'400;
 
-std::vector<Option> OptionsOf(CommonOptions& common) {
-  return {
-      {"--json", "", "Print JSON", &common.json},
-      {"--timeout", "SECONDS", "The deadline of one whole collection (default 30)",
-       Option::Seconds{&common.timeout_s}},
-      {"--from", "FILE", "Take the node from a snapshot or saved nvidia-smi output", &common.from},
-      {"--root", "DIR", "Read /proc, /sys, /dev and /etc under DIR", &common.root},
-      {"--config", "FILE", "The config file (default /etc/gpuvet/config.toml)", &common.config},
-      {"--gpus", "N", "How many GPUs the node should have", Option::Whole{&common.gpus, 0, 1024}},
-  };
-}
-
 // Stores the text of an option's value, or says what is wrong with it.
 struct Store {
   const std::string& text;
@@ -87,9 +75,8 @@ void Declare(CLI::App& app, Command& command, CommonOptions& common) {
   CLI::App& parser = *app.add_subcommand(help.name, help.summary);
   parser.group("Commands")->footer(Format("Examples:\n{}", help.examples));
   for (const Option& option : command.Options()) Declare(parser, option, "Options");
-  const bool runs = help.after_dashes == Command::AfterDashes::kRun ||
-                    help.after_dashes == Command::AfterDashes::kRunFromFirstWord;
-  for (const Option& option : OptionsOf(common)) Declare(parser, option, runs ? "" : "Common options");
+  for (const Option& option : OptionsOf(common))
+    Declare(parser, option, help.runs_a_command() ? "" : "Common options");
   for (Command* part : command.Parts()) Declare(parser, *part, common);
 }
 
@@ -188,12 +175,7 @@ int RunParsed(Command& command, const CLI::App& parser, CommonOptions& common) {
 }  // namespace
 
 int RunCommandLine(std::vector<std::string> arguments) {
-  const std::array commands = {
-      MakeStatusCommand(),   MakeCheckCommand(),   MakeServeCommand(),   MakeDmonCommand(),
-      MakeSnapshotCommand(), MakeDiffCommand(),    MakeExplainCommand(), MakeCompatCommand(),
-      MakeHoldersCommand(),  MakeReleaseCommand(), MakeResetCommand(),   MakeAckCommand(),
-      MakeHistoryCommand(),  MakeHookCommand(),    MakeFleetCommand(),   MakeProfileCommand(),
-      MakeReportCommand(),   MakeStacksCommand(),  MakeStressCommand()};
+  const std::vector<std::unique_ptr<Command>> commands = AllCommands();
   CommonOptions common;
   for (const auto& command : commands) {
     if (command->help().after_dashes == Command::AfterDashes::kRunFromFirstWord)
@@ -204,8 +186,7 @@ int RunCommandLine(std::vector<std::string> arguments) {
     arguments.erase(dashes, arguments.end());
   }
 
-  CLI::App app("Watches, diagnoses and profiles Linux GPU nodes. It never hangs, never lies and never stays.",
-               "gpuvet");
+  CLI::App app(kDescription, "gpuvet");
   app.set_version_flag("-v,--version", "gpuvet " GPUVET_VERSION);
   app.require_subcommand(0, 1)->allow_extras()->footer(
       "gpuvet COMMAND --help gives a command's options and examples.");

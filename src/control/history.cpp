@@ -73,9 +73,9 @@ Result<std::string> KeepSnapshot(const Snapshot& snapshot, int64_t kept) {
   if (kept == 0) return std::string();
   // It names users' programs.
   const std::string folder = StateFolder() + "/snapshots";
-  if (const Status made = MakeStateFolder(StateFolder()); !made) return made.error();
+  if (const Status made = MakeFolders(StateFolder()); !made) return made.error();
   mkdir(folder.c_str(), 0700);
-  if (const Status fit = CheckFitForState(folder); !fit) return fit.error();
+  if (const Result<Fd> own = OpenStateFile(folder, O_RDONLY | O_DIRECTORY); !own) return own.error();
   const std::string path = Format("{}/drain-{}.json", folder, UnixTimeMs());
   if (const Status written = WriteFileAtomically(path, WriteSnapshot(snapshot), Audience::kByUmask); !written)
     return written.error();

@@ -106,20 +106,18 @@ std::vector<std::string> RememberedCauses(const std::string& node) {
 
 // Only its owner can open the file, so no other user can hold the lock. A child does not inherit it.
 Result<ResetMark> ResetMark::Take() {
-  if (const Status made = MakeStateFolder(Folder()); !made) return made.error();
-  Fd file(open(MarkPath().c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-  if (!file) return SystemError("cannot write in", Folder());
-  if (const Status fit = CheckFitForState(MarkPath()); !fit) return fit.error();
-  if (struct flock whole = WholeFile(); fcntl(file.get(), F_SETLK, &whole) != 0)
+  if (const Status made = MakeFolders(Folder()); !made) return made.error();
+  Result<Fd> file = OpenStateFile(MarkPath(), O_RDWR | O_CREAT);
+  if (!file) return file.error();
+  if (struct flock whole = WholeFile(); fcntl(file->get(), F_SETLK, &whole) != 0)
     return Error{"another reset is in progress"};
-  return ResetMark(std::move(file));
+  return ResetMark(std::move(*file));
 }
 
 bool ResetMark::IsSet() {
-  if (!CheckFitForState(MarkPath())) return false;
-  const Fd file(open(MarkPath().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  const Result<Fd> file = OpenStateFile(MarkPath(), O_RDONLY);
   struct flock whole = WholeFile();
-  return file && fcntl(file.get(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+  return file && fcntl(file->get(), F_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
 }
 
 }  // namespace gpuvet

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+
 #include <cerrno>
 
 #include "model/json_codec.h"
@@ -19,8 +21,8 @@ template <class Content>
 Result<Content> LoadState(const std::string& folder, const StateFile& file) {
   constexpr size_t kLargestFile = 16 * kMiB;
   const std::string path = folder + file.name;
-  const Status fit = CheckFitForState(path);
-  const Result<std::string> text = fit ? ReadFile(path, kLargestFile) : fit.error();
+  const Result<Fd> opened = OpenStateFile(path, O_RDONLY);
+  const Result<std::string> text = opened ? ReadToEnd(opened->get(), path, kLargestFile) : opened.error();
   if (!text && (text.error().system_code == ENOENT || text.error().system_code == ENOTDIR)) return Content();
   if (!text) return text.error();
   const Result<Json> json = ParseJson(*text);

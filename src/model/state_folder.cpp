@@ -15,24 +15,23 @@ constexpr const char* kDamaged = ".damaged";
 
 }  // namespace
 
-Status CheckFitForState(const std::string& path) {
-  Status trusted = geteuid() == 0 ? CheckTrusted(path) : Ok();
-  if (trusted || trusted.error().system_code != EPERM) return trusted;
-  return trusted.error().Within(Format("root does not trust {}", path));
-}
-
-Status MakeStateFolder(const std::string& folder) {
-  const Status made = MakeFolders(folder);
-  return made ? CheckFitForState(folder) : made;
+Result<Fd> OpenStateFile(const std::string& path, int flags) {
+  const Result<Destination> place = Destination::Find(path);
+  if (!place) return place.error();
+  Fd file(openat(place->folder.get(), place->name.c_str(),
+                 flags | O_CLOEXEC | O_NOCTTY | O_NOFOLLOW | O_NONBLOCK, 0600));
+  struct stat info {};
+  if (!file || fstat(file.get(), &info) != 0)
+    return SystemError((flags & O_CREAT) != 0 ? "cannot write" : "cannot read", path);
+  if (geteuid() == 0 && (info.st_uid != 0 || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0))
+    return Error{Format("root does not trust {}, which another user owns or can write", path), EPERM};
+  return file;
 }
 
 Result<Fd> OpenStateLock(const std::string& folder) {
-  if (const Status made = MakeStateFolder(folder); !made) return made.error();
-  const std::string path = folder + "/lock";
-  Fd lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-  if (!lock || access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in", folder);
-  if (const Status fit = CheckFitForState(path); !fit) return fit.error();
-  return lock;
+  if (const Status made = MakeFolders(folder); !made) return made.error();
+  if (access(folder.c_str(), W_OK) != 0) return SystemError("cannot write in", folder);
+  return OpenStateFile(folder + "/lock", O_RDWR | O_CREAT);
 }
 
 Status TakeStateLock(const Fd& lock, const std::string& folder, Duration patience) {

@@ -9,9 +9,9 @@
 // What the files of the state folder share. docs/files.md describes them.
 namespace gpuvet {
 
-// What another user could have written might drain the node, so root takes no such file or folder.
-Status CheckFitForState(const std::string& path);
-Status MakeStateFolder(const std::string& folder);
+// What another user could have written might drain the node, so root refuses such a file. It follows no link
+// at the name itself, and makes a new file private.
+Result<Fd> OpenStateFile(const std::string& path, int flags);
 
 // Only writers can open the lock, so no other user can hold it.
 Result<Fd> OpenStateLock(const std::string& folder);

@@ -6,15 +6,12 @@ import pty
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.node import PROJECT
 from support.processes import read_proc, wait_for
 from support.scenario import LOST, MIB, REMAP_FAILED
-
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize("arguments, words", [
@@ -106,21 +103,6 @@ def test_a_snapshot_of_a_sick_node_gives_the_live_findings_and_leaves_no_state(n
         (f["id"], f["gpu"], f["title"]) for f in live.findings] != []
     assert not (node.folder / "other-state").exists() and node.driver_events("init") == starts
     assert saved.stat().st_size < 36_000
-
-
-def test_a_snapshot_of_version_1_opens_whole(node):
-    stored = json.loads((STORED / "snapshot-v1.json").read_text())
-
-    def holds(new, old):
-        if isinstance(old, dict):
-            return all(key in new and holds(new[key], value) for key, value in old.items())
-        if isinstance(old, list):
-            return len(new) == len(old) and all(map(holds, new, old))
-        return new == old
-
-    rewritten = json.loads(node.run("snapshot", "--from", STORED / "snapshot-v1.json").stdout)
-    assert holds(rewritten, {**stored, "version": rewritten["version"]})
-    assert node.check("--from", STORED / "snapshot-v1.json").ids() == ["gpu.lost", "pcie.replays", "xid.79"]
 
 
 @pytest.mark.parametrize("arguments", [["snapshot", "-o"], ["serve", "--once", "--output"]])

@@ -2,12 +2,10 @@
 
 import gzip
 import json
-import re
 
 import pytest
 
 from support import programs
-from support.node import PROJECT
 
 MIB = 1 << 20
 
@@ -136,11 +134,3 @@ def test_many_and_long_names_are_redacted(node):
     result = node.run("snapshot", "--redact", "--from", write(node, "input", snapshot(host={"kernel_lines": lines})))
     texts = [line["text"] for line in json.loads(result.stdout)["host"]["kernel_lines"]]
     assert texts[:-1] == [f"see /home/user-{n + 1}/a" for n in range(100_000)] + ["/home/user-100001 is full"]
-
-
-def test_every_field_of_the_table_has_a_reader(node):
-    rows = re.findall(r'^ +\{"(\w+)", "(.*)', (PROJECT / "src/model/fields.h").read_text(), re.M)
-    # Rates take two samples, and a snapshot has no profiling fields.
-    wanted = {key for key, rest in rows if "kProfiling" not in rest and not re.fullmatch(r"nvlink.*_per_s", key)}
-    gpu = json.loads(node.run("snapshot").stdout)["gpus"][0]
-    assert len(wanted) > 80 and wanted - {*gpu["readings"], *gpu["readings_missing"]} == set()

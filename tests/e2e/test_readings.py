@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
 
 from support import scenario
+from support.node import PROJECT
 from support.scenario import MEMORY_TEMPERATURE, MIB, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN, bus_id, uuid
 
 H100_METRICS = {
@@ -156,3 +158,11 @@ def test_the_library_is_used_whatever_dev_and_proc_hold(node):
     empty.mkdir()
     assert node.scrape_once("--root", empty).by("UUID", "gpuvet_gpu_up") == {scenario.uuid(n): 1 for n in range(8)}
     assert node.check("--root", empty, "--gpus", 8).json["status"] == "ok"
+
+
+def test_every_field_of_the_table_has_a_reader(node):
+    rows = re.findall(r'^ +\{"(\w+)", "(.*)', (PROJECT / "src/model/fields.h").read_text(), re.M)
+    # Rates take two samples, and a snapshot has no profiling fields.
+    wanted = {key for key, rest in rows if "kProfiling" not in rest and not re.fullmatch(r"nvlink.*_per_s", key)}
+    gpu = json.loads(node.run("snapshot").stdout)["gpus"][0]
+    assert len(wanted) > 80 and wanted - {*gpu["readings"], *gpu["readings_missing"]} == set()

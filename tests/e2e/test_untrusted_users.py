@@ -236,7 +236,10 @@ def test_roots_job_gets_no_library_of_another_user(node):
 
 @pytest.mark.parametrize(
     "spoil",
-    [give_away, lambda folder: folder.chmod(0o777), lambda folder: give_away(folder_of_all(folder) / "faults.json")],
+    [
+        lambda folder: (folder / "faults.json").chmod(0o666),
+        lambda folder: give_away(folder_of_all(folder) / "faults.json"),
+    ],
 )
 def test_root_believes_no_state_that_a_user_could_have_written(node, spoil):
     node.log_xid(3, 79)
@@ -247,6 +250,17 @@ def test_root_believes_no_state_that_a_user_could_have_written(node, spoil):
     assert f"root does not trust {node.state}" in node.check().skip_reasons("state.file")
     result = node.run("ack")
     assert result.returncode == 3 and "root does not trust" in result.stderr
+
+
+def test_roots_own_state_counts_in_any_folder_and_a_link_there_does_not(node):
+    node.log_xid(3, 79)
+    node.check()
+    node.wrap_log()
+    give_away(node.state)
+    assert "xid.79" in node.run("hook", "torque").stdout
+    (node.state / "faults.json").rename(node.folder / "elsewhere.json")
+    (node.state / "faults.json").symlink_to(node.folder / "elsewhere.json")
+    assert node.check().ids("fail") == []
 
 
 def test_a_users_mark_of_a_reset_keeps_no_job_off(node):

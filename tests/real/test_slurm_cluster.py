@@ -1,12 +1,13 @@
 """The hooks, job labels, `reset` and `fleet` under a real Slurm, with simulated GPUs."""
 
 import json
+import shutil
 
 import pytest
 
 from conftest import needs_root
 from support import programs, scenario
-from support.node import GPUVET
+from support.node import GPUVET, PROJECT
 from support.processes import wait_for
 from support.server import Scrape
 from support.slurm import NAMES, Slurm
@@ -229,3 +230,18 @@ def test_a_controller_that_is_gone_stops_no_job(slurm):
     slurm.run("kill", "-STOP", (slurm.folder / "controller.pid").read_text().strip())
     result = slurm.run("./prolog", SLURMD_NODENAME="n1", SLURM_JOB_GPUS="2")
     assert result.returncode == 0 and "could not drain n1" in (slurm.folder / "n1.log").read_text()
+
+
+def test_a_stored_drain_is_lifted_only_when_all_its_causes_pass(slurm):
+    node = slurm.nodes["n1"]
+    node.state.mkdir(exist_ok=True)
+    shutil.copy(PROJECT / "tests/e2e/stored/06b4f99/drains.json", node.state)
+    reason = "gpuvet: xid.79 GPU 3 (0000:23:00.0) and 1 more"
+    slurm.run("scontrol", "update", "nodename=n1", "state=drain", f"reason={reason}")
+    node.boot("second")
+    assert slurm.gpuvet("n1", "ack").returncode == 0
+    node.sim.gpu(2, **{scenario.REMAP_PENDING: scenario.UNKNOWN})
+    assert "memory.remap-pending" in slurm.gpuvet("n1", "hook", "slurm-health").stderr
+    assert slurm.state("n1") == ("DRAIN", reason)
+    node.sim.gpu(2, **{scenario.REMAP_PENDING: 0})
+    assert health(slurm) == WELL

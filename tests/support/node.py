@@ -57,6 +57,11 @@ class Node:
         self.env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": str(self.libraries),
                     "NVML_SIM_SCENARIO": str(self.sim.path), "GPUVET_RUN_DIR": str(self.folder / "run"),
                     "GPUVET_STATE_DIR": str(self.state)}
+        # Only a build with TSan reads it.
+        self.races = self.folder / "races"
+        self.races.mkdir()
+        self.races.chmod(0o777)
+        self.env["TSAN_OPTIONS"] = f"log_path={self.races}/report"
         self.write("proc/sys/kernel/hostname", "node7\n")
         self.boot("first")
         self.install(8)
@@ -65,7 +70,9 @@ class Node:
         for process in self.started:
             process.kill()
             process.communicate()
+        races = "".join(path.read_text() for path in self.races.iterdir())
         shutil.rmtree(self.folder)
+        assert not races, races
 
     def write(self, path, text):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)

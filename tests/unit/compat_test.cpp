@@ -11,6 +11,7 @@
 #include "compat/program.h"
 #include "compat/requirement.h"
 #include "compat/squashfs.h"
+#include "memory_blob.h"
 #include "properties.h"
 
 // Damaged input must give a value or an error. What it must not do, the sanitizers see.
@@ -18,21 +19,6 @@ namespace gpuvet::compat {
 namespace {
 
 using namespace std::string_literals;
-
-class MemoryBlob : public binary::Blob {
- public:
-  explicit MemoryBlob(std::string bytes) : bytes_(std::move(bytes)) {}
-  [[nodiscard]] uint64_t size() const override { return bytes_.size(); }
-
- private:
-  Status Fill(uint64_t offset, char* buffer, size_t count) override {
-    bytes_.copy(buffer, count, offset);
-    return Ok();
-  }
-  std::string bytes_;
-};
-
-binary::BlobPtr BlobOf(std::string bytes) { return std::make_shared<MemoryBlob>(std::move(bytes)); }
 
 template <class T>
 bool IsValueOrReason(const Result<T>& result) {

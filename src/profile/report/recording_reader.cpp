@@ -54,6 +54,7 @@ class Records {
   };
 
   bool Take(RecordKind kind, const Numbers& numbers);
+  bool TakeName(const Numbers& numbers);
   bool TakeTimed(RecordKind kind, const Numbers& numbers);
   void AddSpan(size_t thread, const Span& span);
   void AddRange(Range range, bool is_finished);
@@ -75,6 +76,7 @@ class Records {
   CudaRecords cuda_;
   size_t kept_early_ = 0;
   uint64_t last_named_ = 0;
+  std::optional<bool> has_plain_names_;
   int64_t time_us_ = 0;
   size_t kept_bytes_ = 0;      // in the run
   size_t timeline_bytes_ = 0;  // in the run, which keeps them only if it has a timeline
@@ -125,14 +127,9 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
       // The profile has each text twice, and a frame without a name is named after its module.
       passing_bytes_ += 4 * (kBytesPerEntry + strings_[first].size());
       break;
-    case RecordKind::kName: {
-      last_named_ += static_cast<uint64_t>(protozero::decode_zigzag64(first));
-      if (last_named_ >= frames_.size() || !AreStrings(second, third)) return false;
-      StoredFrame& frame = frames_[last_named_];
-      frame = {frame.module, frame.address, strings_.size() - 1 - second, third, fourth, fifth != 0};
-      passing_bytes_ += 2 * (strings_[frame.function].size() + 2 * strings_[frame.file].size());
+    case RecordKind::kName:
+      if (!TakeName(numbers)) return false;
       break;
-    }
     case RecordKind::kNode:
       if (first == 0 || first > nodes_.size() || second >= frames_.size() ||
           depths_[nodes_.size() - first] >= kDeepestStack)
@@ -174,6 +171,25 @@ bool Records::Take(RecordKind kind, const Numbers& numbers) {
     default: return TakeTimed(kind, numbers);
   }
   passing_bytes_ += kBytesPerEntry;
+  return true;
+}
+
+bool Records::TakeName(const Numbers& numbers) {
+  const auto [frame_step, function_back, file, line, is_python, unused] = numbers;
+  // The first writers of version 1 stored the frame and the function themselves. Read as steps, their first
+  // name would be of a frame before the first, or have the first string of all.
+  if (!has_plain_names_)
+    has_plain_names_ = frame_step % 2 == 1 || (frame_step + 1 == frames_.size() &&
+                                               function_back + 2 >= strings_.size() && function_back > 1);
+  last_named_ = *has_plain_names_
+                    ? frame_step
+                    : last_named_ + static_cast<uint64_t>(protozero::decode_zigzag64(frame_step));
+  if (last_named_ >= frames_.size() || !AreStrings(function_back, file)) return false;
+  StoredFrame& frame = frames_[last_named_];
+  frame = {
+      frame.module, frame.address, *has_plain_names_ ? function_back : strings_.size() - 1 - function_back,
+      file,         line,          is_python != 0};
+  passing_bytes_ += 2 * (strings_[frame.function].size() + 2 * strings_[frame.file].size());
   return true;
 }
 

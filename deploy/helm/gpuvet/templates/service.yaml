@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpuvet.metadata" . | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "gpuvet.labels" . | nindent 4 }}
+  ports:
+    - {name: metrics, port: {{ .Values.port }}, targetPort: metrics}

@@ -1,0 +1,28 @@
+#include "cli/command.h"
+
+namespace gpuvet {
+
+std::vector<Option> OptionsOf(CommonOptions& common) {
+  return {
+      {"--json", "", "Print JSON", &common.json},
+      {"--timeout", "SECONDS", "The deadline of one whole collection (default 30)",
+       Option::Seconds{&common.timeout_s}},
+      {"--from", "FILE", "Take the node from a snapshot or saved nvidia-smi output", &common.from},
+      {"--root", "DIR", "Read /proc, /sys, /dev and /etc under DIR", &common.root},
+      {"--config", "FILE", "The config file (default /etc/gpuvet/config.toml)", &common.config},
+      {"--gpus", "N", "How many GPUs the node should have", Option::Whole{&common.gpus, 0, 1024}},
+  };
+}
+
+std::vector<std::unique_ptr<Command>> AllCommands() {
+  std::vector<std::unique_ptr<Command>> commands;
+  for (const auto make :
+       {MakeStatusCommand, MakeCheckCommand, MakeServeCommand, MakeDmonCommand, MakeSnapshotCommand,
+        MakeDiffCommand, MakeExplainCommand, MakeCompatCommand, MakeHoldersCommand, MakeReleaseCommand,
+        MakeResetCommand, MakeAckCommand, MakeHistoryCommand, MakeHookCommand, MakeFleetCommand,
+        MakeProfileCommand, MakeReportCommand, MakeStacksCommand, MakeStressCommand})
+    commands.push_back(make());
+  return commands;
+}
+
+}  // namespace gpuvet
