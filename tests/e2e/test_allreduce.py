@@ -221,6 +221,7 @@ def test_without_nccl_or_room_or_with_a_gpu_in_use_it_says_so(gpus):
     assert (report.exit_status, report.findings) == (3, []) and "pid 4242" in report.skip_reasons("stress.allreduce")
 
 
+@pytest.mark.threads
 def test_tasks_join_their_ranks_and_only_the_first_reports(tasks):
     tasks.make(3)
     report = tasks.run("-b", "8", "-e", "32K", "-f", "64")

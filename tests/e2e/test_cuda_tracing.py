@@ -113,6 +113,7 @@ def test_a_slow_start_is_called_out_with_its_parts(cuda):
     assert "cuModuleLoadData" not in text and "slow start: the first kernel ran only after" in cuda.last.stderr
 
 
+@pytest.mark.threads
 def test_children_are_traced_and_their_gpus_told_apart(cuda):
     report = trace(cuda, "start", "kernels:3", "fork", "child:1")
     assert {gpu["gpu"]: round(gpu["busy_s"] * 1e6) for gpu in report["cuda"]["gpus"]} == {

@@ -63,6 +63,7 @@ def test_clocks_pids_and_serials_are_no_difference(node, save):
     assert node.run("diff", first, second).stdout.startswith("No difference between 2 nodes")
 
 
+@pytest.mark.threads
 def test_many_nodes_are_grouped_and_the_odd_ones_named(node, save):
     for number in range(1, 9):
         node.sim.gpu(5, vbios="96.00.00.00.02" if number == 4 else None, **{REMAP_FAILED: int(number == 7)})

@@ -42,6 +42,7 @@ def test_each_holder_has_its_owner_and_a_way_to_let_go(node, process, expected, 
     assert node.driver_log.read_text() == ""
 
 
+@pytest.mark.threads
 def test_a_mapping_alone_and_kernel_modules_count(node):
     programs.invent(node, 40)
     node.write("proc/40/maps", "7f00-7f10 r-xp 0 08:01 5 /usr/lib/libnvidia-ml.so\n"

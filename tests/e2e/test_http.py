@@ -31,6 +31,7 @@ def test_the_routes(node):
     assert (server.get("/nothing")[0], server.get("/metrics", "POST")[0]) == (404, 405)
 
 
+@pytest.mark.threads
 def test_a_connection_is_kept_for_many_scrapes(node):
     connection = http.client.HTTPConnection("127.0.0.1", node.serve().port)
     ports = set()
@@ -79,6 +80,7 @@ def test_slow_and_too_many_clients_cannot_starve_a_scrape(node, most_files):
     wait_for(lambda: len(descriptors(server.process.pid)) <= idle_descriptors + 1)
 
 
+@pytest.mark.threads
 def test_a_client_that_never_reads_does_not_hold_up_the_others(node):
     server = node.serve()
     server.until_up(8)

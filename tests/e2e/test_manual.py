@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from fuzz.seeds import SMI_QUERY
 from support import cuda_files, images, programs
 from support.node import BUILD, GPUVET, PROJECT
 
@@ -110,13 +111,16 @@ def user_files(tmp_path_factory):
 def test_a_command_of_the_manual_runs(node, as_root, user_files, line):
     home = shutil.copytree(user_files, node.folder / "home")
     node.install_cuda(8)
+    node.sim.partition(1, [(0, 7, "1g.10gb")])
     programs.make_resettable(node)
     stand_ins = {
         "gpuvet": WRAPPER.format(command=f"{GPUVET} --root {node.root}", folder=node.folder),
-        "srun": '#!/bin/sh\nwhile [ $# -gt 0 ] && [ "$1" != gpuvet ]; do shift; done\nexec "$@"\n',
-        "squeue": "#!/bin/sh\necho node7\n",
+        "nvidia-smi": f"#!/bin/sh\ncat <<'END'\n{SMI_QUERY.decode()}END\n",
+        "srun": "#!/bin/sh\nexport SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=127.0.0.[1-2]\n"
+        'while [ $# -gt 0 ] && [ "$1" != gpuvet ]; do shift; done\nexec "$@"\n',
+        "squeue": "#!/bin/sh\necho 81234 RUNNING node7\n",
         "python3": f'#!/bin/sh\nexec {sys.executable} "$@"\n',
-        **dict.fromkeys(("ssh", "pdsh", "dmesg", "jq"), "#!/bin/sh\n"),
+        **dict.fromkeys(("ssh", "pdsh", "scontrol", "dmesg", "jq"), "#!/bin/sh\n"),
     }
     for name, text in stand_ins.items():
         programs.install(node, name, text)

@@ -133,6 +133,7 @@ def test_no_false_alarm(whole, case):
     assert whole.check().ids() == []
 
 
+@pytest.mark.threads
 def test_a_furnished_node_has_its_checks_run_and_not_skipped(whole):
     whole.check()
     assert {entry["id"] for entry in whole.check().json["skipped"] if "gpu" not in entry} == {

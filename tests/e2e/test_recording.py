@@ -52,6 +52,7 @@ def test_names_and_lines_come_from_a_separate_debug_file_and_stay_in_the_recordi
     assert hottest["name"].startswith("split+0x") and hottest["self_percent"] > 80
 
 
+@pytest.mark.threads
 def test_stacks_pass_through_a_signal_handler_and_a_cut_one_is_counted(profiler):
     stack = max(profiler.stacks(profiler.record("./split", "handler", 200)), key=lambda entry: entry[1])[0]
     assert stack[0] == "_start" and stack.index("main") < stack.index("job::All(int)")
@@ -62,6 +63,7 @@ def test_stacks_pass_through_a_signal_handler_and_a_cut_one_is_counted(profiler)
     assert max(profiler.stacks(deep), key=lambda entry: entry[1])[0][0] == "[stack cut]"
 
 
+@pytest.mark.threads
 def test_python_and_native_frames_are_merged_in_order(profiler):
     script = (
         "import ctypes, time\ndef compare(one, other):\n    end = time.thread_time() + 0.3\n"

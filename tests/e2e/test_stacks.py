@@ -81,6 +81,7 @@ def test_one_rank_alone_says_nothing_of_the_others(profiler, launch):
     assert first_line == "rank 1 is in clock_nanosleep() under all_reduce"
 
 
+@pytest.mark.threads
 def test_the_threads_of_a_native_program_that_runs(profiler, launch):
     text = stacks(profiler, launch("exec ./split threads 600000")).stdout
     assert all(

@@ -71,6 +71,7 @@ def test_client_certificates(node, folder, rules, admitted, highest):
             if get(server, folder, client, highest=highest)} == admitted
 
 
+@pytest.mark.threads
 def test_basic_auth(node):
     server = serve(node, f"basic_auth_users:\n  scraper: {QUICK_HASH}\n")
     attempts = [None, "scraper:sesame", "scraper:wrong", "nobody:sesame", "scraper:", "scraper:sesame"]
@@ -91,6 +92,7 @@ def test_wrong_passwords_do_not_hold_up_a_known_scraper(node):
     assert server.process.wait(10) == 0
 
 
+@pytest.mark.threads
 def test_a_renewed_certificate_and_new_users_take_effect_and_a_bad_file_opens_nothing(node, folder):
     server = serve(node, f"{TLS}basic_auth_users:\n  old: {QUICK_HASH}\n", "-c", 50)
     assert get(server, folder, credentials="old:sesame").status == 200

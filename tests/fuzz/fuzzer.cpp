@@ -97,12 +97,12 @@ void FuzzRecording(const std::string& bytes) {
     return;
   const profile::Summary summary(profile);
   AsText(summary, {}, {});
-  AsJson(summary);
+  (void)AsJson(summary);
   (void)AsFolded(profile, profile::Measure::kCpu);
-  AsPprof(profile);
+  (void)AsPprof(profile);
   ChangesAsText(summary, summary, 1, {});
-  if (with_timeline) AsHtml(summary);
-  if (with_timeline) AsTrace(profile);
+  if (with_timeline) (void)AsHtml(summary);
+  if (with_timeline) (void)AsTrace(profile);
 }
 
 void FuzzHosts(const std::string& bytes) {

@@ -117,7 +117,7 @@ uint64_t RecordingWriter::Intern(const Stack& stack, const char* innermost) {
   return innermost != nullptr ? NodeOf(node, NamedFrame(innermost, "", 0, false)) : node;
 }
 
-void RecordingWriter::LookUpNames() {
+void RecordingWriter::LookUpNames() try {
   std::map<const Module*, Symbols> symbols;
   std::unique_lock lock(mutex_);
   while (true) {
@@ -137,9 +137,16 @@ void RecordingWriter::LookUpNames() {
             false);
     lock.lock();
   }
+} catch (const std::bad_alloc&) {
+  Fail("there is too little memory for the names of functions");
 }
 
-void RecordingWriter::WriteChunks() {
+void RecordingWriter::Fail(const char* why) {
+  const std::lock_guard lock(mutex_);
+  if (status_) status_ = Error{why};
+}
+
+void RecordingWriter::WriteChunks() try {
   Status written = Ok();
   std::unique_lock lock(mutex_);
   while (true) {
@@ -152,6 +159,8 @@ void RecordingWriter::WriteChunks() {
     if (written) written = WriteAll(file_.get(), Compressed(chunk), "the recording");
     lock.lock();
   }
+} catch (const std::bad_alloc&) {
+  Fail("there is too little memory to pack the recording");
 }
 
 void RecordingWriter::Flush() {

@@ -58,6 +58,7 @@ class RecordingWriter {
   uint64_t NodeOf(uint64_t parent, uint64_t frame);
   void LookUpNames();
   void WriteChunks();
+  void Fail(const char* why);
 
   // Each table is emptied when it grows large, and what comes again is stored again. So memory stays flat.
   std::unordered_map<Key, uint64_t, KeyHash> frames_;

@@ -43,6 +43,8 @@ std::vector<std::string> PlacesOfDebugFile(Elf* elf, const std::string& own_path
   return places;
 }
 
+__attribute__((noreturn)) void ThrowOutOfMemory() { throw std::bad_alloc(); }
+
 }  // namespace
 
 std::string Demangled(std::string_view symbol) {
@@ -116,6 +118,8 @@ std::string Symbols::FunctionAt(uint64_t address) const {
 void Symbols::IndexUnits() {
   Elf* elf = debug_image_.elf() != nullptr ? debug_image_.elf() : image_.elf();
   dwarf_.emplace(elf != nullptr ? dwarf_begin_elf(elf, DWARF_C_READ, nullptr) : nullptr, dwarf_end);
+  // Its own handler would end the program, and so cost the job its exit status.
+  if (*dwarf_ != nullptr) dwarf_new_oom_handler(dwarf_->get(), ThrowOutOfMemory);
   // libdw would open whatever .gnu_debugaltlink names, be it a pipe or a device. This is its own mark for a
   // search that has failed. Of that file, lines need only the compiler's working folder, before DWARF 5.
   if (*dwarf_ != nullptr)
