@@ -66,8 +66,10 @@ gpuvet_folder(render model)
 gpuvet_folder(profile binary render ${dw_archive} ${elf_archive} ${z_archive} ${zstd_archive} ${lzma_archive}
               ${bz2_archive})
 gpuvet_folder(cli sources checks explain compat exporter control stress render profile)
-# These two compile a library's implementation, by a macro that must come before its header.
-set_source_files_properties(src/base/format.cpp src/model/toml_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The first two compile a library's implementation, by a macro that must come before its header. In a batch, g++ takes
+# the third for a header, and warns of its private types.
+set_source_files_properties(src/base/format.cpp src/model/toml_file.cpp src/exporter/http_server.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(cli PUBLIC GPUVET_VERSION="${PROJECT_VERSION}")
 
 # The rules of `explain` go into the program as text.

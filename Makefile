@@ -3,6 +3,8 @@ BUILD := build
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuvet
 # Debian's own Python is the one that has Debian's pytest.
 PYTHON = $(shell /usr/bin/python3 -c 'import pytest' 2>/dev/null && echo /usr/bin/python3 || echo python3)
+# With qemu's -L, a walk from / would begin in that folder.
+ON_AARCH64 := qemu-aarch64 /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 --library-path /usr/aarch64-linux-gnu/lib
 CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
 export GPUVET_CACHE := $(CACHE)
@@ -55,8 +57,8 @@ aarch64-programs:
 	@scripts/cross-aarch64 $(BUILD)/aarch64
 
 test-aarch64: aarch64-programs
-	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/aarch64/tests/unit_tests --gtest_brief=1
-	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/aarch64/gpuvet explain examples/failed-job.log | grep -F '[xid.79]'
+	$(ON_AARCH64) $(BUILD)/aarch64/tests/unit_tests --gtest_brief=1
+	$(ON_AARCH64) $(BUILD)/aarch64/gpuvet explain examples/failed-job.log | grep -F '[xid.79]'
 
 soak: test-programs
 	SOAK_SECONDS=$(or $(SECONDS),1800) $(PYTHON) -m pytest -q -s tests/e2e/test_soak.py

@@ -53,12 +53,12 @@ void Rates(NodeCase& one) {
   for (const IbPort& port : *ports) {
     if (!port.active() || !port.rate_gbps || (has_infiniband && port.link_layer == "Ethernet")) continue;
     // Slower models beside the fabric's are for storage and management.
-    const auto expected = port.board == best->board ? by_site : std::nullopt;
-    const int64_t fastest = fastest_of_kind[{port.board, port.link_layer}];
-    if (*port.rate_gbps >= expected.value_or(fastest)) continue;
-    one.Raise(expected ? Severity::kFail : Severity::kWarn,
+    const bool is_expected = port.board == best->board && by_site;
+    const int64_t least_gbps = is_expected ? *by_site : fastest_of_kind[{port.board, port.link_layer}];
+    if (*port.rate_gbps >= least_gbps) continue;
+    one.Raise(is_expected ? Severity::kFail : Severity::kWarn,
               {port.name, Format("{} Gb/s, where {} {}", *port.rate_gbps,
-                                 expected ? "the site expects" : "others have", expected.value_or(fastest))});
+                                 is_expected ? "the site expects" : "others have", least_gbps)});
   }
 }
 

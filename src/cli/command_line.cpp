@@ -175,6 +175,10 @@ int RunParsed(Command& command, const CLI::App& parser, CommonOptions& common) {
 }  // namespace
 
 int RunCommandLine(std::vector<std::string> arguments) {
+  if (!arguments.empty() && (arguments[0] == "help" || arguments[0] == "version")) {
+    arguments.push_back("--" + arguments[0]);
+    arguments.erase(arguments.begin());
+  }
   const std::vector<std::unique_ptr<Command>> commands = AllCommands();
   CommonOptions common;
   for (const auto& command : commands) {

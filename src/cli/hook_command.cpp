@@ -56,7 +56,8 @@ class HookCommand : public Command {
             "  gpuvet hook torque\n"
             "  gpuvet hook torque-prologue -- \"$@\"\n\n"
             "KIND is slurm-health, slurm-prolog, slurm-epilog, torque, torque-prologue, torque-epilogue,\n"
-            "pbs-prologue, pbs-epilogue, nagios or npd. A link to gpuvet named gpuvet-KIND runs that hook.",
+            "pbs-prologue, pbs-epilogue, nagios or npd. A link to gpuvet named gpuvet-KIND runs that hook.\n"
+            "--timeout is 30 s for slurm-health, 15 s before and after a job, and otherwise 8 s.",
             AfterDashes::kRead};
   }
 
@@ -140,6 +141,7 @@ class HookCommand : public Command {
     if (faults.empty() && !all.empty())
       run_.notice(Format("{} counts if the next run sees it too", all[0].id));
     if (kind_->moment == Moment::kBeforeJob && !faults.empty()) NarrowToJob(common, *snapshot, faults);
+    if (run_.dry_run && all.empty()) Say("dry run: nothing is found that drains");
     if (kind_->moment == Moment::kAfterJob) TellLeftovers(common, *snapshot, report);
     return kind_->system == System::kSlurm ? ActUnderSlurm(*snapshot, report, faults)
                                            : ActUnderTorque(*snapshot, report, faults);

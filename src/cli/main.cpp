@@ -54,9 +54,11 @@ int main(int argc, char** argv) {
     name.remove_prefix(name.rfind('/') + 1);
     const bool asks_version = argc == 2 && (arguments[0] == "--version" || arguments[0] == "-v");
     if (name == "dcgm-exporter" && !asks_version) arguments.insert(arguments.begin(), "serve");
-    // Slurm takes a program without arguments. Those that Torque passes are the job's, and no options.
-    if (Consume(name, "gpuvet-") && FindHookKind(name) != nullptr)
-      arguments.insert(arguments.begin(), {"hook", std::string(name), "--"});
+    // Slurm takes a program without arguments. Those that Torque and PBS pass are the job's, and no options.
+    if (Consume(name, "gpuvet-") && FindHookKind(name) != nullptr) {
+      if (name.ends_with("logue")) arguments.insert(arguments.begin(), "--");
+      arguments.insert(arguments.begin(), {"hook", std::string(name)});
+    }
     return RunGuarded(std::move(arguments), RunCommandLine);
   } catch (const std::exception& error) {
     return Fail(kExitUnknown, {Format("internal error: {}", error.what())});

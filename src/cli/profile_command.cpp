@@ -181,7 +181,9 @@ class ProfileCommand : public Command {
   int Launch(const CommonOptions& common) {
     const HeldSignals signals;
     // Before --force can delete anything.
-    if (!IsFound(common.command[0])) return Fail(127, {common.command[0] + ": command not found"});
+    if (const std::string& program = common.command[0]; !IsFound(program))
+      return Fail(127, {Format("{}: command not found{}", program,
+                               Exists(program) ? "; put ./ or its interpreter before it" : "")});
     Result<Fd> file = CreateFile();
     if (!file) return Fail(kExitOwnFailure, file.error());
     Result<JobProcess> job = JobProcess::Fork(common.command, signals);

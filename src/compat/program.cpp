@@ -347,11 +347,11 @@ Result<Program> LoadProgram(FileTree& tree, const std::string& path, const LoadO
   if (binary::IsElf(**file) || binary::IsFatbin(**file)) return Loader(tree, options).LoadFile(found->path);
   if (!IsZip(**file)) {
     const Result<std::string> start = (*file)->Read(0, std::min<uint64_t>((*file)->size(), SELFMAG));
-    return (start
-                ? Error{(*file)->size() == 0 ? "it is empty"
-                                             : "it is no ELF program or library, fatbin, wheel or job script",
-                        ENOEXEC}
-                : start.error())
+    return (start ? Error{(*file)->size() == 0 ? "it is empty"
+                                               : "it is no ELF program or library, fatbin, wheel or job "
+                                                 "script; an image goes after --image",
+                          ENOEXEC}
+                  : start.error())
         .Within(path);
   }
   ArchiveTree wheel;

@@ -48,7 +48,7 @@ int ChangeMask(int how, const sigset_t* set, sigset_t* before) {
       syscall(SYS_rt_sigprocmask, how, set != nullptr ? &mask : nullptr, before, sizeof mask));
 }
 
-void TakeSample(int /*unused*/, siginfo_t* info, void* context) {
+void TakeSample(int /*unused*/, [[maybe_unused]] siginfo_t* info, [[maybe_unused]] void* context) {
 #if defined(__x86_64__)
   const uint64_t period_ns = channel->timer_period_ns;
   if (info->si_code != SI_TIMER || period_ns == 0) return;

@@ -203,3 +203,10 @@ def test_watch_stops_on_a_signal_while_its_pipe_is_full(node):
     wait_for(lambda: b"pipe_write" in read_proc(watch.pid, "wchan"))
     watch.terminate()
     assert watch.wait(5) == 0 and not node.workers()
+
+
+def test_help_and_version_are_also_words(node):
+    def output_of(*arguments):
+        return subprocess.check_output([node.binary, *arguments])
+
+    assert output_of("help", "check") == output_of("check", "--help") and output_of("version") == output_of("--version")

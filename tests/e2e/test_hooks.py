@@ -157,3 +157,12 @@ def test_status_in_torques_format(node):
 def test_a_mistyped_hook_fails_no_prolog(node):
     results = [node.run("hook", "slurm-prolg", env={**node.env, **more}) for more in ({}, {"SLURMD_NODENAME": "n1"})]
     assert [result.returncode for result in results] == [2, 0] and "did you mean slurm-prolog" in results[1].stderr
+
+
+def test_a_link_takes_options_where_the_scheduler_passes_no_arguments(node):
+    (node.folder / "gpuvet-torque").symlink_to(node.binary)
+    command = [node.folder / "gpuvet-torque", "--root", node.root, "--dry-run"]
+    assert b"nothing is found that drains" in subprocess.run(command, env=node.env, capture_output=True).stderr
+    node.log_xid(3, 79)
+    result = subprocess.run(command, env=node.env, capture_output=True, text=True)
+    assert result.stdout == "" and XID_79 in result.stderr

@@ -166,3 +166,9 @@ def test_every_field_of_the_table_has_a_reader(node):
     wanted = {key for key, rest in rows if "kProfiling" not in rest and not re.fullmatch(r"nvlink.*_per_s", key)}
     gpu = json.loads(node.run("snapshot").stdout)["gpus"][0]
     assert len(wanted) > 80 and wanted - {*gpu["readings"], *gpu["readings_missing"]} == set()
+
+
+def test_a_gpus_age_is_that_of_its_first_reading(node):
+    node.install(1)
+    node.sim.gpu(0, fault="delay:300", fault_call="nvmlDeviceGetPowerUsage")
+    assert json.loads(node.run("snapshot").stdout)["gpus"][0]["age_ms"] >= 300

@@ -39,6 +39,11 @@ def test_a_stored_recording_with_cuda_opens_whole(profiler):
     assert report == {**report, **json.loads(STORED.with_name("recording-v1-cuda.json").read_text())}
 
 
+def test_a_wait_that_is_most_of_the_run_comes_first(profiler):
+    second_line = profiler.export("text", STORED.with_stem("recording-v1-cuda")).splitlines()[1]
+    assert second_line == "python3 waits for 90% of the run: clock_nanosleep in load_batch (cuda_job.py:73)"
+
+
 def test_a_recording_with_only_its_first_line_claims_no_times(profiler):
     (profiler.folder / "empty.profile").write_bytes(STORED.read_bytes().partition(b"\n")[0] + b"\n")
     assert profiler.export("text", "empty.profile").startswith("empty.profile: its times are not known")

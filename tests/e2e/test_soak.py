@@ -14,7 +14,7 @@ from support import scenario
 from support.processes import descriptors, read_proc, wait_for
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 12))
-GPUS, INTERVAL_S, TIMEOUT_S = 8, 0.1, 1.5
+GPUS, INTERVAL_S, TIMEOUT_S, PREEMPTION_S = 8, 0.1, 1.5, 0.05
 POWER, TEMPERATURE = "DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_GPU_TEMP"
 RESTS = 4 if SECONDS < 100 else 10
 
@@ -67,7 +67,7 @@ class Soak:
         scrape = self.server.scrape()
         for labels, watts in scrape.series(POWER):
             gpu = [scenario.uuid(gpu) for gpu in range(GPUS)].index(labels["UUID"])
-            assert asked - self.ended[gpu, round(watts * 1000)] <= 2 * INTERVAL_S + TIMEOUT_S
+            assert asked - self.ended[gpu, round(watts * 1000)] <= 2 * INTERVAL_S + TIMEOUT_S + PREEMPTION_S
             assert scrape.value(TEMPERATURE, UUID=labels["UUID"]) in (40 + gpu, None)
             self.tally["values"] += 1
 

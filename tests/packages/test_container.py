@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from support.node import BUILD, PROJECT
-from support.processes import read_proc, wait_for
+from support.processes import all_pids, descriptors, read_proc, wait_for
 from support.real import PARTS, PROMTOOL
 from support.release import make_debian_root, unpack_tarball
 from support.server import Scrape, Server
@@ -52,11 +52,15 @@ def in_container(node, image, *arguments):
     root, config = image
     (node.folder / "run").mkdir(exist_ok=True)
     script = (
-        f"mkdir -p {root}{node.folder} {root}/run/gpuvet && mount --bind -o ro {root} {root} && "
-        f"mount --bind {node.folder} {root}{node.folder} && mount --bind -o ro {node.folder}/run {root}/run/gpuvet && "
+        f"mkdir -p {root}{node.folder} && mount --bind -o ro {root} {root} && "
+        f"mount --bind {node.folder} {root}{node.folder} && "
+        f"mount --bind -o ro {node.folder}/run {root}{node.folder}/run && "
         f'exec unshare --root={root} --mount-proc --setuid={config["User"].split(":")[0]} "$@"'
     )
-    variables = [*config["Env"], *(f"{name}={node.env[name]}" for name in ("LD_LIBRARY_PATH", "NVML_SIM_SCENARIO"))]
+    variables = [
+        *config["Env"],
+        *(f"{name}={node.env[name]}" for name in ("LD_LIBRARY_PATH", "NVML_SIM_SCENARIO", "GPUVET_RUN_DIR")),
+    ]
     return [
         "unshare",
         "--mount",
@@ -81,6 +85,7 @@ def test_the_image_takes_dcgm_exporters_arguments_and_serves_the_defaults(node, 
     def kinds(one):
         return sorted(re.findall("# TYPE DCGM.*", one.text)), one.series("DCGM_FI_DEV_GPU_TEMP")[0][0].keys()
 
+    (node.root / "dev/kmsg").unlink()
     assert kinds(scrape) == kinds(node.scrape_once())
 
 
@@ -89,9 +94,13 @@ def test_the_image_obeys_the_hosts_release(node, as_root, image):
         node.started.append(subprocess.Popen(in_container(node, image, "-a", "127.0.0.1:0", "-c", 200), stderr=log))
     server = Server(node.started[-1], node.folder / "log")
     server.until_up(8)
-    assert node.holders()
+
+    def holders():
+        return [pid for pid in all_pids() if f"{image[0]}{node.device}" in descriptors(pid)]
+
+    assert holders()
     release = node.start("release", "--", "sh", "-c", "echo; cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    assert release.stdout.readline() == b"\n" and node.holders() == []
+    assert release.stdout.readline() == b"\n" and holders() == []
     server.until(lambda scrape: scrape.value("gpuvet_released") == 1)
     release.communicate()
     server.until_up(8)

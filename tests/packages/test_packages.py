@@ -1,5 +1,6 @@
 """The .deb and the .rpm under their own package managers, and what they install under its own tools."""
 
+import gzip
 import os
 import re
 import shutil
@@ -102,7 +103,9 @@ def test_systemd_accepts_the_unit_and_rates_it_as_confined(installed, tmp_path):
 
 def test_the_man_pages_are_well_formed(installed):
     pages = sorted((installed / "usr/share/man/man1").iterdir())
-    complaints = subprocess.run(["mandoc", "-Tlint", "-Wwarning", *pages], capture_output=True, text=True).stdout
+    lint = ["mandoc", "-Tlint", "-Wwarning"]
+    results = [subprocess.run(lint, input=gzip.decompress(page.read_bytes()), capture_output=True) for page in pages]
+    complaints = "".join(result.stdout.decode() for result in results)
     assert len(pages) > 20 and [line for line in complaints.splitlines() if "missing date" not in line] == []
     text = re.sub(".\b", "", output_of("mandoc", "-Tascii", installed / "usr/share/man/man1/gpuvet-stress-load.1.gz"))
     assert "--no-dcgm-validation" in text and "gpuvet stress load -t 1004 -d 60" in text
@@ -113,7 +116,7 @@ COMPLETE = {
     "bash": 'source bash-completion/completions/gpuvet; read -ra COMP_WORDS <<<"$1";'
     "COMP_CWORD=$((${#COMP_WORDS[@]} - 1));"
     'COMPREPLY=(); _gpuvet; printf "%s\\n" "${COMPREPLY[@]}"',
-    "zsh": "_describe() { print -l ${(M)${${(P)2}%%:*}:#$PREFIX*} }; _files() { }; words=(${=1}); CURRENT=$#words;"
+    "zsh": "_describe() { print -l -- ${(M)${${(P)2}%%:*}:#$PREFIX*} }; _files() { }; words=(${=1}); CURRENT=$#words;"
     "PREFIX=$words[-1]; fpath=(zsh/vendor-completions); autoload _gpuvet; _gpuvet",
     "fish": "source fish/vendor_completions.d/gpuvet.fish; complete -C $argv[-1] | cut -f1",
 }

@@ -29,9 +29,9 @@ void AskForQuickTurns() {
     uint32_t priority = 0;
     std::array<uint64_t, 3> runtime_deadline_period_ns = {100'000};
   } attributes;
-  constexpr long kSetAttributes = 314;
   constexpr int kHigher = -10;
 #if defined(__x86_64__)
+  constexpr long kSetAttributes = 314;
   syscall(kSetAttributes, 0, &attributes, 0);
 #endif
   setpriority(PRIO_PROCESS, 0, attributes.nice + kHigher);

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kLongestName = 70;
 constexpr double kLeastPercentInTree = 2;
 constexpr size_t kDeepestIndent = 24;
+constexpr int64_t kPercentOfChiefWait = 50;
 // Of the wall time. The short form leaves out smaller waits.
 constexpr int64_t kPartsOfNotableWait = 20;
 
@@ -35,6 +36,7 @@ class Report {
       text_ += terminal_.Paragraph(0, Describe(summary_.odd_runs[i]), Ink::kRed);
     if (!summary_.cuda.slow_start.empty())
       text_ += terminal_.Paragraph(0, "slow start: " + summary_.cuda.slow_start, Ink::kRed);
+    AddChiefWait();
     AddFunctions();
     if (!shape_.is_short) {
       AddTree();
@@ -60,6 +62,17 @@ class Report {
     for (size_t i = 0; i < std::min(rows.size(), shape_.rows); ++i) table.Add(cells_of(rows[i]));
     const std::string part = rows.size() > shape_.rows ? Format(" ({} of {})", shape_.rows, rows.size()) : "";
     text_ += Format("\n{}{}\n{}", terminal_.Paint(Ink::kBold, title), part, table.Render(terminal_));
+  }
+
+  // Where it is most of the run, the tables of CPU time would hide the answer.
+  void AddChiefWait() {
+    const auto row = std::ranges::find_if(summary_.waits, &Summary::WaitRow::of_main_thread);
+    if (row == summary_.waits.end() || row->node == 0 || summary_.wall_us == 0) return;
+    const int64_t percent = std::min<int64_t>(
+        100 * (row->cost.wait_us / std::max<int64_t>(row->threads, 1)) / summary_.wall_us, 100);
+    if (percent >= kPercentOfChiefWait)
+      text_ += terminal_.Paragraph(0, Format("{} waits for {}% of the run: {}", row->thread, percent,
+                                             Shorten(Printable(row->place), 2 * kLongestName)));
   }
 
   void AddFunctions() {

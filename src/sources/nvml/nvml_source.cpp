@@ -100,7 +100,7 @@ void NvmlSource::OnAttached(Hand& hand, const Reply& reply) {
 void NvmlSource::OnRead(Hand& hand, Gpu gpu) {
   const unsigned slot = *std::exchange(hand.slot, std::nullopt);
   hand.End();
-  roster_.Record(slot, std::move(gpu));
+  roster_.Record(slot, std::move(gpu), hand.began);
   if (hand.probing && roster_[slot].retry_at) {
     Dismiss(hand, IdleGrace());
   } else {

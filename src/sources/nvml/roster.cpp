@@ -74,7 +74,7 @@ void Roster::Identify(unsigned slot, GpuId id) {
   held = std::move(id);
 }
 
-void Roster::Record(unsigned slot, Gpu gpu) {
+void Roster::Record(unsigned slot, Gpu gpu, Time asked_at) {
   Identify(slot, gpu.id);
   Slot& entry = slots_[slot];
   gpu.id = entry.gpu.id;
@@ -93,13 +93,15 @@ void Roster::Record(unsigned slot, Gpu gpu) {
   entry.failures = NeedsQuarantine(gpu.state) ? entry.failures + 1 : 0;
   entry.retry_at = entry.failures > 0 ? std::optional(Now() + RetryDelay(entry.failures)) : std::nullopt;
   entry.gpu = std::move(gpu);
+  entry.asked_at = asked_at;
   entry.read_at = Now();
   entry.wanted = false;
 }
 
 void Roster::Blame(unsigned slot, GpuState state, std::string call, std::string detail) {
   Record(slot,
-         {.id = slots_[slot].gpu.id, .state = state, .call = std::move(call), .detail = std::move(detail)});
+         {.id = slots_[slot].gpu.id, .state = state, .call = std::move(call), .detail = std::move(detail)},
+         Now());
 }
 
 void Roster::Reset(bool keep_hangs) {
@@ -146,7 +148,7 @@ std::vector<Gpu> Roster::View() {
   gpus.reserve(slots_.size() + known_.size());
   for (const Slot& slot : slots_) {
     Gpu& gpu = gpus.emplace_back(slot.gpu);
-    if (gpu.ok()) gpu.age_ms = ToMs(Now() - slot.read_at);
+    if (gpu.ok()) gpu.age_ms = ToMs(Now() - slot.asked_at);
     if (IsAnonymous(gpu.id)) anonymous.push_back(&gpu);
   }
   std::vector<GpuId> absent = known_;

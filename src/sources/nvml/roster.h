@@ -17,6 +17,7 @@ Duration RetryDelay(int failures);
 // One index of the library's list of GPUs.
 struct Slot {
   Gpu gpu;
+  Time asked_at;  // which is how old a reading may be
   Time read_at;
   bool wanted = false;
   int failures = 0;
@@ -36,7 +37,7 @@ class Roster {
   // After a change in number no index means what it did, so all results and quarantines are dropped.
   void Resize(unsigned count);
   void Identify(unsigned slot, GpuId id);
-  void Record(unsigned slot, Gpu gpu);
+  void Record(unsigned slot, Gpu gpu, Time asked_at);
   void Blame(unsigned slot, GpuState state, std::string call, std::string detail);
   // Ends all quarantines and withdraws all readings. With `keep_hangs`, who hung stays on record as evidence.
   void Reset(bool keep_hangs);
