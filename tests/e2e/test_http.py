@@ -80,7 +80,6 @@ def test_slow_and_too_many_clients_cannot_starve_a_scrape(node, most_files):
     wait_for(lambda: len(descriptors(server.process.pid)) <= idle_descriptors + 1)
 
 
-@pytest.mark.threads
 def test_a_client_that_never_reads_does_not_hold_up_the_others(node):
     server = node.serve()
     server.until_up(8)
@@ -123,6 +122,7 @@ def test_a_saved_node_is_served_as_saved_for_ever(node):
     assert node.driver_events("init") == starts
 
 
+@pytest.mark.threads
 def test_idle_clients_do_not_push_out_a_new_one(node):
     server = node.serve()
     idle = []

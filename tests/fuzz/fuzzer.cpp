@@ -12,9 +12,12 @@
 #include "checks/checks.h"
 #include "checks/comparison.h"
 #include "cli/builtin_rules.h"
+#include "cli/excerpt_judge.h"
 #include "compat/command_parser.h"
 #include "compat/predict.h"
 #include "control/routes_to_hosts.h"
+#include "explain/diagnosis.h"
+#include "explain/scanner.h"
 #include "exporter/counters.h"
 #include "exporter/metrics.h"
 #include "exporter/page.h"
@@ -68,7 +71,23 @@ void FuzzCounters(const std::string& bytes) {
     RenderMetrics(kNode, kReport, {.counters = *counters});
 }
 
-void FuzzLog(const std::string& bytes) { RenderFindings(ExplainText(bytes, "input"), {}); }
+const explain::RuleBook& BuiltinRules() {
+  static explain::RuleBook book;
+  static const bool kIsRead = std::ranges::all_of(
+      explain::BuiltinRuleFiles(),
+      [](const explain::RuleFile& file) { return static_cast<bool>(book.Add(file, true)); });
+  if (!kIsRead) abort();
+  return book;
+}
+
+// One scanner serves all inputs, since making it takes far longer than a scan.
+void FuzzLog(const std::string& bytes) {
+  static explain::Scanner scanner(BuiltinRules(), JudgeExcerpt);
+  Result<explain::LogText> log = explain::LogText::Open(StreamOf(bytes));
+  if (!log) return;
+  scanner.Scan(*log, "input");
+  RenderExplanation(explain::Diagnose(BuiltinRules(), scanner.Take()), {});
+}
 
 void FuzzElf(const std::string& bytes) {
   const binary::BlobPtr blob = BlobOf(bytes);

@@ -100,7 +100,9 @@ def image_seeds(folder):
 
 def recordings(_):
     chunks = [whole.partition(b"\n")[2] for whole in stored("*.profile")]
-    return [subprocess.check_output(["zstd", "-d"], input=packed) + end for packed in chunks for end in (b"", b"\0")]
+    records = [subprocess.check_output(["zstd", "-d"], input=packed) for packed in chunks]
+    # The length's parity chooses between the two ways to read, and a short one is quick to try.
+    return [whole[:length] for whole in records for length in (None, len(whole) - 1, 600, 601)]
 
 
 def logs(_):
