@@ -28,10 +28,9 @@ Result<Addresses> LookUp(const std::string& host, const std::string& port) {
 Result<Fd> ListenOn(const std::string& host, const std::string& port, const std::string& address) {
   const Result<Addresses> addresses = LookUp(host, port);
   if (!addresses) return addresses.error().Within("cannot listen on " + address);
-  const addrinfo* found = addresses->get();
   // Like Go, and so like dcgm-exporter, take a name's IPv4 address if it has one.
-  const addrinfo* chosen = found;
-  for (const addrinfo* entry = found; entry != nullptr && chosen->ai_family != AF_INET;
+  const addrinfo* chosen = addresses->get();
+  for (const addrinfo* entry = chosen->ai_next; entry != nullptr && chosen->ai_family != AF_INET;
        entry = entry->ai_next) {
     if (entry->ai_family == AF_INET) chosen = entry;
   }
