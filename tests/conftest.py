@@ -19,6 +19,16 @@ def cannot_run(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+@pytest.fixture(autouse=True)
+def deadline():
+    """A test that blocks fails by name, and does not hold up the rest."""
+    seconds = 600 + sum(int(os.environ.get(name, 0)) for name in ("SOAK_SECONDS", "FUZZ_SECONDS"))
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"it has not ended in {seconds} s"))
+    signal.alarm(seconds)
+    yield
+    signal.alarm(0)
+
+
 @pytest.fixture
 def node():
     made = Node()

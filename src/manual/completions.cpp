@@ -21,7 +21,7 @@ std::string Branches(const Page& program, bool with_help) {
   std::string text;
   for (const Page* page : Flatten(program)) {
     const auto word = [&](const std::string& name, const std::string& help) {
-      return with_help ? Quoted(name + ":" + help) : name;
+      return with_help ? Quoted(Format("{}:{}", name, help)) : name;
     };
     std::vector<std::string> flags;
     std::vector<std::string> parts;

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import time
@@ -216,12 +217,13 @@ def test_long_work_shows_progress_on_a_terminal(node):
             wheel.writestr(f"lib{number}.so", data)
     ours, theirs = pty.openpty()
     process = node.start("compat", node.folder / "many.whl", *H100, stderr=theirs, stdout=subprocess.DEVNULL)
-    # A pause makes the work long, however quick the machine is.
-    while not any(target.endswith("many.whl") for target in descriptors(process.pid)):
+    # Pauses make the work long, however quick the machine is.
+    while not select.select([ours], [], [], 0.005)[0]:
         assert process.poll() is None
-    process.send_signal(signal.SIGSTOP)
-    time.sleep(0.6)
-    process.send_signal(signal.SIGCONT)
+        if any(target.endswith("many.whl") for target in descriptors(process.pid)):
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.6)
+            process.send_signal(signal.SIGCONT)
     assert b"\rReading lib" in os.read(ours, 65536) and process.wait() == 0
     os.close(ours)
     os.close(theirs)

@@ -15,47 +15,14 @@ def slurm(as_root):
     cluster.close()
 
 
-def reduce(slurm, tasks, *arguments):
-    result = slurm.run(
-        "srun",
-        "-N3",
-        f"-n{tasks}",
-        "--gres=gpu:4",
-        "./gpuvet",
-        "stress",
-        "allreduce",
-        "--json",
-        "-q",
-        "--rendezvous",
-        "127.0.0.1:7100",
-        *arguments,
-    )
-    return Report(result, 0)
+def reduce(slurm, tasks, arguments):
+    command = f"srun -N3 -n{tasks} --gres=gpu:4 ./gpuvet stress allreduce --json -q {arguments}"
+    return Report(slurm.run(*command.split()), 0)
 
 
 def test_the_ranks_of_three_nodes_join_and_a_sick_one_is_named(slurm):
-    result = slurm.run(
-        "srun",
-        "-N3",
-        "--gres=gpu:4",
-        "./gpuvet",
-        "stress",
-        "allreduce",
-        "--json",
-        "-q",
-        "-b",
-        "1K",
-        "-e",
-        "4K",
-        "-f",
-        "2",
-        "-n",
-        "2",
-        "-g",
-        "4",
-    )
-    report = Report(result, 0)
-    assert (report.exit_status, report.findings) == (0, []), result.stderr
+    report = reduce(slurm, 3, "-b 1K -e 4K -f 2 -n 2 -g 4")
+    assert (report.exit_status, report.findings) == (0, [])
     assert [(rank["host"], rank["gpu"]["index"]) for rank in report.json["ranks"]] == [
         (host, gpu) for host in NAMES for gpu in range(4)
     ]
@@ -66,5 +33,5 @@ def test_the_ranks_of_three_nodes_join_and_a_sick_one_is_named(slurm):
     ]
 
     slurm.nodes["n3"].sim.gpu(1, fault="hang", fault_call="ncclAllReduce")
-    report = reduce(slurm, 6, "-e", "1K", "-T", "5")
+    report = reduce(slurm, 6, "-e 1K -T 5 --rendezvous 127.0.0.1:7100")
     assert report.exit_status == 1 and report.only("stress.rank-hung")["title"].endswith("rank 5 on n3")
