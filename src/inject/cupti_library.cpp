@@ -81,8 +81,8 @@ void* OpenInToolkit(const char* toolkit, int major) {
 // A later `import torch` binds to the copy that is loaded, whichever that is, and fails if it is older than
 // its own.
 void* OpenInWheels(int major) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): unlike /proc/self/exe, it keeps the link of a virtual
-  // environment
+  // Unlike /proc/self/exe, it keeps the link of a virtual environment.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const char* program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   Path of_program{};
   if (const char* slash = program != nullptr ? std::strrchr(program, '/') : nullptr)

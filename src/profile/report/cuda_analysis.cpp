@@ -114,7 +114,8 @@ void AddRangeTotals(const CudaLinks& links, Run& run) {
   if (by_thread.empty()) return;
   for (const CudaEvent& event : cuda.events) {
     const CudaEvent* launch = cuda.IsOnGpu(event) ? links.LaunchOf(event) : nullptr;
-    const std::optional<size_t> thread = launch != nullptr ? cuda.tracks[launch->track].thread : std::nullopt;
+    if (launch == nullptr) continue;
+    const std::optional<size_t> thread = cuda.tracks[launch->track].thread;
     if (const auto own = thread ? by_thread.find(*thread) : by_thread.end(); own != by_thread.end())
       own->second.emplace_back(CudaLinks::MiddleUs(*launch), static_cast<double>(event.length_ns));
   }
@@ -212,7 +213,8 @@ std::string DescribeStart(const Profile& profile, const Run& run, const CudaLink
       (first_ns < 100 * run.wall_us && first_ns < 10 * kSlowStartNs))
     return {};
   const std::optional<size_t> thread = ThreadBehind(run, links, kernel);
-  const auto with_cpu = [&](std::string text, std::optional<size_t> whose, int64_t from_ns, int64_t to_ns) {
+  const auto with_cpu = [&](const std::string& text, std::optional<size_t> whose, int64_t from_ns,
+                            int64_t to_ns) {
     const std::string doing = whose ? WhatThreadDid(profile, run.threads[*whose], from_ns, to_ns) : "";
     return doing.empty() ? text : Format("{} ({})", text, doing);
   };

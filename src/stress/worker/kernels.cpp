@@ -152,7 +152,7 @@ std::string Chains(std::string_view type, int bits, uint64_t minus_one) {
                 bits, kChains, minus_one) +
          Repeated(kChains - 1,
                   [&](uint64_t i) { return Format("  add.u{} %x{}, %x{}, 1;\n", bits, i + 1, i); }) +
-         Trips(Repeated(kStepsPerTrip, [&](uint64_t /*unused*/) { return step; })) + step +
+         Trips(Repeated(kStepsPerTrip, [&](uint64_t /*unused*/) { return std::string(step); })) + step +
          Repeated(kChains,
                   [&](uint64_t i) {
                     return Format("  cvt.u64.u{} %v0, %x{};\n  add.u64 %sum, %sum, %v0;\n", bits, i);
