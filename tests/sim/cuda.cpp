@@ -37,7 +37,7 @@ struct gpuvet::cu::EventHandle {
   std::optional<double> time_s;
 };
 struct gpuvet::cu::KernelHandle {
-  Context context;
+  Context context = nullptr;
   std::shared_ptr<sim::PtxKernel> code;
 };
 struct gpuvet::cu::ModuleHandle {

@@ -71,7 +71,7 @@ void Store(const auto& record) {
 }
 
 uint32_t OwnThread() {
-  thread_local const auto tid = static_cast<uint32_t>(syscall(SYS_gettid));
+  thread_local auto tid = static_cast<uint32_t>(syscall(SYS_gettid));
   return state.has_system_ids ? tid : 0xBAD;
 }
 

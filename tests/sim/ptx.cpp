@@ -1,6 +1,7 @@
 #include "ptx.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -15,7 +16,7 @@ namespace {
 enum class Op { kMove, kMad, kMul, kAdd, kMin, kRem, kXor, kOr, kAnd, kShift, kEq, kNe, kLt, kGe, kBranch, kReturn, kLoad,
                 kStore, kStoreShared, kRedAdd, kRedMin, kRedOr, kFma64, kFma32, kFma16, kToFloat, kFromFloat, kWmma,
                 kWgmma, kBarrier, kNothing };
-const std::vector<std::pair<std::string, Op>> kOps = {
+constexpr auto kOps = std::to_array<std::pair<std::string_view, Op>>({
     {"ld.param", Op::kMove}, {"mov.", Op::kMove}, {"cvt.u", Op::kMove}, {"mad.lo", Op::kMad}, {"mul.wide", Op::kMul},
     {"add.u", Op::kAdd}, {"min.u", Op::kMin}, {"rem.u", Op::kRem}, {"xor.", Op::kXor}, {"or.", Op::kOr},
     {"and.", Op::kAnd}, {"shr.u", Op::kShift}, {"setp.eq", Op::kEq}, {"setp.ne", Op::kNe}, {"setp.lt.u", Op::kLt},
@@ -24,7 +25,7 @@ const std::vector<std::pair<std::string, Op>> kOps = {
     {"red.global.min", Op::kRedMin}, {"red.global.or", Op::kRedOr}, {"fma.rn.f64", Op::kFma64},
     {"fma.rn.f32", Op::kFma32}, {"fma.rn.f16x2", Op::kFma16}, {"cvt.rn.f32.u32", Op::kToFloat},
     {"cvt.rzi.u64.f32", Op::kFromFloat}, {"wmma.mma", Op::kWmma}, {"wgmma.mma_async", Op::kWgmma},
-    {"bar.sync", Op::kBarrier}, {"wgmma.", Op::kNothing}, {"fence.", Op::kNothing}};
+    {"bar.sync", Op::kBarrier}, {"wgmma.", Op::kNothing}, {"fence.", Op::kNothing}});
 // clang-format on
 
 struct Instruction {
