@@ -14,6 +14,7 @@
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "base/stop.h"
 #include "base/text.h"
@@ -96,21 +97,17 @@ bool TakeOutput(const Fd& pipe, size_t most_bytes, std::string& output) {
 
 Result<ProgramRun> RunProgram(const std::vector<std::string>& arguments, Duration limit,
                               const RunOptions& options) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return SystemError("cannot run", arguments[0]);
-  Fd leash(ends[0]);
-  Fd keepers_leash(ends[1]);
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot run", arguments[0]);
-  const Fd output(ends[0]);
-  const Fd programs_output(ends[1]);
-  fcntl(output.get(), F_SETFL, O_NONBLOCK);
+  Result<SocketPair> sockets = SocketPair::Open();
+  const Result<Pipe> pipe = sockets ? Pipe::Open(Pipe::Blocks::kWriterAlone) : sockets.error();
+  if (!pipe) return pipe.error().Within("cannot run " + arguments[0]);
+  const Fd& leash = sockets->ours;
+  const Fd& output = pipe->reader;
   const pid_t keeper = fork();
   if (keeper < 0) return SystemError("cannot run", arguments[0]);
   if (keeper == 0)
-    BecomeKeeper(PointersTo(arguments), PointersTo(options.environment), keepers_leash.get(),
-                 programs_output.get());
-  keepers_leash.Close();
+    BecomeKeeper(PointersTo(arguments), PointersTo(options.environment), sockets->theirs.get(),
+                 pipe->writer.get());
+  sockets->theirs.Close();
 
   ProgramRun run;
   std::array<pollfd, 2> entries = {{{leash.get(), POLLIN, 0}, {output.get(), POLLIN, 0}}};

@@ -1,10 +1,9 @@
 #include "cli/gpu_track.h"
 
-#include <fcntl.h>
-
 #include <cmath>
 
 #include "base/format.h"
+#include "base/pipes.h"
 #include "cli/node_input.h"
 #include "profile/record/recorder.h"
 
@@ -56,10 +55,10 @@ void SendReadings(const CommonOptions& common, const Fd& pipe) {
 }  // namespace
 
 GpuTrack::GpuTrack(const CommonOptions& common) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
-  points_ = Fd(ends[0]);
-  process_.emplace(Fd(ends[1]), [&](Fd pipe) {
+  Result<Pipe> ends = Pipe::Open(Pipe::Blocks::kNeitherEnd);
+  if (!ends) return;
+  points_ = std::move(ends->reader);
+  process_.emplace(std::move(ends->writer), [&](Fd pipe) {
     SleepFor(kFirstReadingAfter);
     SendReadings(common, pipe);
   });

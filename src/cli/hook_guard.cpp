@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "base/text.h"
 #include "cli/node_input.h"
@@ -34,17 +35,13 @@ std::string ValueOf(const std::vector<std::string>& arguments, const std::string
   return value;
 }
 
-struct Stream {
-  Fd reader;
-  Fd writer;
+struct Stream : Pipe {
   std::string text;
 
-  bool Open() {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) return false;
-    reader = Fd(ends[0]);
-    writer = Fd(ends[1]);
-    return true;
+  bool Connect() {
+    Result<Pipe> pipe = Open();
+    if (pipe) static_cast<Pipe&>(*this) = std::move(*pipe);
+    return static_cast<bool>(pipe);
   }
   void Take() {
     std::array<char, 4096> chunk{};
@@ -57,7 +54,7 @@ struct Stream {
 // The child gets pipes of its own: a scheduler waits for the end of ours, and the child may be unkillable.
 Result<int> RunInChild(const std::function<int()>& run, Duration limit, Stream& output, Stream& errors) {
   const pid_t guard = getpid();
-  const pid_t child = output.Open() && errors.Open() ? fork() : -1;
+  const pid_t child = output.Connect() && errors.Connect() ? fork() : -1;
   if (child < 0) return SystemError("cannot start");
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);

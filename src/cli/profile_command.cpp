@@ -1,11 +1,11 @@
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <cerrno>
 #include <cstring>
 
+#include "base/encoding.h"
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
@@ -16,6 +16,7 @@
 #include "cli/gpu_track.h"
 #include "cli/node_input.h"
 #include "cli/output.h"
+#include "profile/record/crash_guard.h"
 #include "profile/record/job_process.h"
 #include "profile/record/output_file.h"
 #include "profile/record/recorder.h"
@@ -31,8 +32,6 @@ constexpr Duration kCheckPeriod = 100ms;
 constexpr Duration kTimeForTimerToStart = 500ms;
 constexpr Duration kTimeToFinish = 10s;
 constexpr size_t kRowsOfShortForm = 8;
-
-std::atomic<bool> has_thread_failed = false;
 
 std::string CommandText(const std::vector<std::string>& words) {
   std::vector<std::string> quoted;
@@ -168,14 +167,17 @@ class ProfileCommand : public Command {
   void StartRecorder(const CommonOptions& common, Fd file, std::unique_ptr<PerfEvents> perf,
                      std::shared_ptr<Injection> injection) try {
     if (!no_gpu_) gpus_.emplace(common);
-    std::set_terminate([] {
-      if (syscall(SYS_gettid) == getpid()) _exit(kExitOwnFailure);
-      for (has_thread_failed = true;;) pause();
-    });
     recorder_.emplace(std::move(file), std::move(perf), std::move(injection),
                       gpus_ ? gpus_->TakePoints() : Fd(), options_);
   } catch (const std::exception& error) {
     Say(Format("nothing is recorded, for lack of memory or threads: {}", error.what()));
+  }
+
+  void Guard(const HeldSignals& signals, JobProcess* job) const {
+    GuardAgainstCrash({Format("gpuvet: the profiler has crashed, as it can where memory runs out; {} has "
+                              "what was recorded until now\n",
+                              Printable(path_)),
+                       &signals, job, kExitOwnFailure});
   }
 
   int Launch(const CommonOptions& common) {
@@ -188,27 +190,36 @@ class ProfileCommand : public Command {
     if (!file) return Fail(kExitOwnFailure, file.error());
     Result<JobProcess> job = JobProcess::Fork(common.command, signals);
     if (!job) return Abandon(kExitOwnFailure, job.error());
+    Guard(signals, &*job);
+    return FollowJob(common, signals, std::move(*file), *job);
+  }
+
+  // An exception ends in the guard against crashes.
+  int FollowJob(const CommonOptions& common, const HeldSignals& signals, Fd file, JobProcess& job) try {
     RaiseLimitOfFiles();
     const Result<std::shared_ptr<Injection>> injection = Injection::Create();
     TextMap variables;
-    std::unique_ptr<PerfEvents> perf = ChooseSampler(job->pid(), injection, variables);
+    std::unique_ptr<PerfEvents> perf = ChooseSampler(job.pid(), injection, variables);
     const bool uses_timer = options_.facts[fact::kSampler] == kTimerSampler;
-    StartRecorder(common, std::move(*file), std::move(perf), injection.value_or(nullptr));
+    StartRecorder(common, std::move(file), std::move(perf), injection.value_or(nullptr));
     const Time started = Now();
-    if (const Status ran = job->Start(variables); !ran) {
+    if (const Status ran = job.Start(variables); !ran) {
+      const int exit_status = ran.error().system_code == ENOENT ? 127 : 126;
+      NoteEndOfJob(W_EXITCODE(exit_status, 0));
       Finish({}, false);
-      return Abandon(ran.error().system_code == ENOENT ? 127 : 126, ran.error().Within(common.command[0]));
+      return Abandon(exit_status, ran.error().Within(common.command[0]));
     }
 
     std::optional<JobProcess::Ending> ending;
     std::string interruption;
     for (bool awaits_timer = uses_timer; !ending;) {
       if (const int number = signals.Wait(kCheckPeriod); number != 0) {
-        job->Forward(number);
+        job.Forward(number);
         if (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT)
           interruption = Format("the job got signal {} ({})", number, strsignal(number));
       }
-      ending = job->Poll();
+      ending = job.Poll();
+      if (ending) NoteEndOfJob(ending->wait_status);
       if (!recorder_ || recorder_->IsOver()) gpus_.reset();
       if (awaits_timer && (ending || Now() - started > kTimeForTimerToStart) &&
           std::exchange(awaits_timer, false) && !(*injection)->HasHeardFromJob())
@@ -218,6 +229,8 @@ class ProfileCommand : public Command {
     const int exit_status = EndAs(ending->wait_status);
     if (!has_ended) _exit(exit_status);
     return exit_status;
+  } catch (const std::exception&) {
+    std::terminate();
   }
 
   void SayThatNothingSamples() {
@@ -259,10 +272,10 @@ class ProfileCommand : public Command {
     if (!file) return Fail(kExitOwnFailure, file.error());
     if (!options_.duration && !quiet_)
       Say(Format("recording process {} until it ends, or until Ctrl-C", pid));
+    Guard(signals, nullptr);
     StartRecorder(common, std::move(*file), std::move(*perf), nullptr);
     int number = 0;
-    while (number == 0 && recorder_ && !recorder_->IsOver() && !has_thread_failed &&
-           IsRunning(pid, process->start_ticks))
+    while (number == 0 && recorder_ && !recorder_->IsOver() && IsRunning(pid, process->start_ticks))
       number = signals.Wait(kCheckPeriod / 5);
     // Without a duration, Ctrl-C is the way to end it.
     const bool is_early = number != 0 && (options_.duration || number != SIGINT);
@@ -277,15 +290,13 @@ class ProfileCommand : public Command {
   bool Finish(TextMap facts, bool has_run) {
     has_failed_ = !recorder_;
     if (!recorder_) return true;
-    const std::optional<Status> written =
-        recorder_->Finish(std::move(facts), has_thread_failed ? 0s : kTimeToFinish);
+    const std::optional<Status> written = recorder_->Finish(std::move(facts), kTimeToFinish);
     gpus_.reset();
     has_failed_ = !written || !*written;
     if (has_failed_)
-      Say(Format("{} is cut short: {}", path_,
-                 written             ? written->error().message
-                 : has_thread_failed ? "the profiler lacked memory or threads"
-                                     : "it could not be finished in " + FormatSpan(kTimeToFinish)));
+      Say(Format(
+          "{} is cut short: {}", path_,
+          written ? written->error().message : "it could not be finished in " + FormatSpan(kTimeToFinish)));
     if (written && has_run && !quiet_ && speaks_for_job_ && FindOwnFile()) PrintSummary();
     return written.has_value();
   }

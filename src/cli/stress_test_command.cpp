@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/stop.h"
 #include "checks/checks.h"
 #include "cli/builtin_rules.h"
@@ -90,15 +91,14 @@ int StressTestCommand::Run(const CommonOptions& common) {
   options_.show_progress = [this](const std::string& text) { ShowProgress(text); };
   next_line_of_progress_ = Now() + kLinePeriod;
 
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return Fail(kExitUnknown, SystemError("cannot watch the node"));
+  Result<SocketPair> sockets = SocketPair::Open();
+  if (!sockets) return Fail(kExitUnknown, sockets.error().Within("cannot watch the node"));
   StressResult result;
   Result<bool> reports = false;
   {
-    const SideProcess watcher(Fd{ends[1]},
+    const SideProcess watcher(std::move(sockets->theirs),
                               [&](Fd socket) { SendObservations(*collection, std::move(socket)); });
-    stress::Session session(options_, Fd(ends[0]));
+    stress::Session session(options_, std::move(sockets->ours));
     reports = Test(session);
     result = std::move(session.result());
   }

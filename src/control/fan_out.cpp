@@ -17,6 +17,7 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/stop.h"
@@ -30,22 +31,16 @@ constexpr Duration kTick = 100ms;
 constexpr Duration kTimeToCleanUp = 200ms;  // srun cancels its step if it is asked to end
 constexpr size_t kSpareDescriptors = 32;
 
-Result<std::pair<Fd, Fd>> OpenPipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot make a pipe");
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
-}
-
 // A process that hears of each command's group, and ends those that are left when its pipe closes, however
 // that comes.
 class Undertaker {
  public:
   Status Start() {
-    auto ends = OpenPipe();
+    auto ends = Pipe::Open();
     pid_ = ends ? fork() : -1;
     if (pid_ < 0) return SystemError("cannot start");
-    if (pid_ == 0) Serve(ends->first.get());
-    pipe_ = std::move(ends->second);
+    if (pid_ == 0) Serve(ends->reader.get());
+    pipe_ = std::move(ends->writer);
     return Ok();
   }
   ~Undertaker() {
@@ -120,14 +115,14 @@ class Runner {
   }
 
   Status Spawn(const std::vector<std::string>& command, Running& run) {
-    auto output = OpenPipe();
-    auto errors = OpenPipe();
+    auto output = Pipe::Open(Pipe::Blocks::kWriterAlone);
+    auto errors = Pipe::Open(Pipe::Blocks::kWriterAlone);
     if (!output || !errors) return (output ? errors : output).error();
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output->second.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, errors->second.get(), STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output->writer.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, errors->writer.get(), STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -137,9 +132,8 @@ class Runner {
     posix_spawn_file_actions_destroy(&actions);
     if (code != 0) return Error{Format("cannot run {}: {}", command[0], std::strerror(code))};
     undertaker_.Tell(run.pid);
-    run.output = std::move(output->first);
-    run.errors = std::move(errors->first);
-    for (const Fd* pipe : {&run.output, &run.errors}) fcntl(pipe->get(), F_SETFL, O_NONBLOCK);
+    run.output = std::move(output->reader);
+    run.errors = std::move(errors->reader);
     return Ok();
   }
 

@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/text.h"
@@ -154,19 +155,17 @@ Result<int> RunReleased(const std::vector<std::string>& command, const Notice& n
   sigprocmask(SIG_BLOCK, &watched, &original);
 
   // The command waits at a gate until its pid is on record, so that it never runs unprotected.
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot start the command");
-  Fd gate(ends[0]);
-  Fd opener(ends[1]);
+  Result<Pipe> gate = Pipe::Open();
+  if (!gate) return gate.error().Within("cannot start the command");
   const pid_t child = fork();
   if (child < 0) return SystemError("cannot start the command");
   if (child == 0) {
-    opener.Close();
-    BecomeCommand(command, std::move(gate), original);
+    gate->writer.Close();
+    BecomeCommand(command, std::move(gate->reader), original);
   }
   Status started = lock->ExtendTo(child);
-  if (started) started = WriteAll(opener.get(), "!", "to the command");
-  opener.Close();
+  if (started) started = WriteAll(gate->writer.get(), "!", "to the command");
+  gate->writer.Close();
   const int status = AwaitCommand(child, watched);
   if (!started) return started.error();
   return status;

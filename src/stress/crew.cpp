@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "stress/worker/functions.h"
 #include "worker/wire.h"
@@ -42,14 +43,13 @@ void Crew::Begin(size_t seat_number, const Step& step) {
   seat.standing = {.state = WorkerState::kWorking, .place = "in the worker"};
   seat.waits_until = {};
   if (!seat.worker) {
-    std::array<int, 2> ends = {-1, -1};
-    if (pipe2(ends.data(), O_CLOEXEC) == 0) fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    seat.output = Fd(ends[0]);
-    Result<Worker> started = Worker::Start(kCudaWorker, Fd(ends[1]));
+    Result<Pipe> output = Pipe::Open(Pipe::Blocks::kWriterAlone);
+    Result<Worker> started = output ? Worker::Start(kCudaWorker, output->writer) : output.error();
     if (!started) {
       seat.standing = {.state = WorkerState::kDied, .place = started.error().message};
       return;
     }
+    seat.output = std::move(output->reader);
     seat.worker = std::move(*started);
   }
   seat.worker->channel().Send(ToWire(step));

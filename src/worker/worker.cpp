@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/folders.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 
 namespace gpuvet {
@@ -41,11 +42,8 @@ namespace {
 }  // namespace
 
 Result<Worker> Worker::Start(const WorkerKind& kind, const Fd& output) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return SystemError("cannot start a worker");
-  Fd ours(ends[0]);
-  const Fd theirs(ends[1]);
+  Result<SocketPair> sockets = SocketPair::Open();
+  if (!sockets) return sockets.error().Within("cannot start a worker");
 
   const std::string name(kind.name);
   const std::string parent = std::to_string(getpid());
@@ -54,8 +52,8 @@ Result<Worker> Worker::Start(const WorkerKind& kind, const Fd& output) {
                                                 run_folder.c_str()};
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot start a worker");
-  if (pid == 0) BecomeWorker(theirs.get(), output.get(), arguments.data());
-  return Worker(pid, std::move(ours));
+  if (pid == 0) BecomeWorker(sockets->theirs.get(), output.get(), arguments.data());
+  return Worker(pid, std::move(sockets->ours));
 }
 
 std::optional<WorkerName> Worker::ReadName() const { return WorkerName::Parse(ProcessName(pid_)); }

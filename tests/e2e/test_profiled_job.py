@@ -251,6 +251,29 @@ def test_under_tight_limits_the_job_has_its_exit_status(profiler, limit):
     assert result.returncode == 5 and result.stderr
 
 
+def test_at_every_limit_on_memory_the_job_runs_and_has_its_exit_status(profiler):
+    outcomes = {}
+    for kib in range(24_000, 130_000, 500):
+        profiler.prefix = ["sh", "-c", f'ulimit -v {kib}; exec "$@"', "sh"]
+        result = profiler.run("-fo", "a.profile", "sh", "-c", "echo ran; exit 5", timeout=30)
+        outcomes[kib] = (result.returncode, result.stdout, result.stderr)
+    assert {kib: outcome for kib, outcome in outcomes.items() if outcome[:2] != (5, "ran\n")} == {}
+
+
+@pytest.mark.parametrize("crash", [signal.SIGSEGV, signal.SIGBUS, signal.SIGILL])
+def test_after_a_crash_of_the_profiler_the_job_gets_its_signals_and_has_its_exit_status(profiler, crash):
+    job = [sys.executable, "-c", COUNTS_SIGNALS, str(signal.SIGUSR1.value)]
+    process = profiler.start("-o", "a.profile", *job, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "ready\n"
+    wait_for(lambda: (profiler.folder / "a.profile").stat().st_size)
+    process.send_signal(crash)
+    assert "the profiler has crashed" in process.stderr.readline()
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(10) == 11
+    assert profiler.report("a.profile")["recordings"][0]["cut_short"]
+    wait_for(lambda: not profiler.survivors())
+
+
 def test_force_keeps_the_old_file_if_the_command_is_mistyped(profiler):
     (profiler.folder / "old").write_text("kept")
     assert profiler.run("-fo", "old", "pyhton").returncode == 127 and (profiler.folder / "old").read_text() == "kept"

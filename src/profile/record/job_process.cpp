@@ -1,18 +1,17 @@
 #include "profile/record/job_process.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "base/files.h"
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/pipes.h"
 #include "base/processes.h"
 #include "base/run_program.h"
 
@@ -55,18 +54,16 @@ void HeldSignals::Restore() const { pthread_sigmask(SIG_SETMASK, &before_, nullp
 
 Result<JobProcess> JobProcess::Fork(const std::vector<std::string>& command, const HeldSignals& signals) {
   JobProcess job;
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return SystemError("cannot start", command[0]);
-  job.link_ = Fd(ends[0]);
-  Fd jobs_link(ends[1]);
+  Result<SocketPair> link = SocketPair::Open();
+  if (!link) return link.error().Within("cannot start " + command[0]);
+  job.link_ = std::move(link->ours);
   job.pid_ = fork();
   if (job.pid_ < 0) return SystemError("cannot start", command[0]);
   if (job.pid_ == 0) {
     job.link_.Close();
-    BecomeJob(command, signals, jobs_link.get());
+    BecomeJob(command, signals, link->theirs.get());
   }
-  jobs_link.Close();
+  link->theirs.Close();
   job.StartWitness(signals);
   return job;
 }
@@ -74,17 +71,16 @@ Result<JobProcess> JobProcess::Fork(const std::vector<std::string>& command, con
 // Nothing in a signal tells whether it was sent to us alone or to the whole group or job. An idle process
 // beside us can.
 void JobProcess::StartWitness(const HeldSignals& signals) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
-  witness_news_ = Fd(ends[0]);
-  const Fd news(ends[1]);
+  Result<Pipe> news = Pipe::Open(Pipe::Blocks::kNeitherEnd);
+  if (!news) return;
+  witness_news_ = std::move(news->reader);
   const pid_t parent = getpid();
   witness_ = fork();
   if (witness_ != 0) return;
   link_.Close();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prctl(PR_SET_NAME, "signal-witness");  // so that `pkill gpuvet` is one for us alone
-  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(news.get(), standard);
+  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(news->writer.get(), standard);
   CloseDescriptorsAbove(STDERR_FILENO);
   while (getppid() == parent) {
     if (const auto number = static_cast<char>(signals.Wait(1h)); number != 0)
@@ -99,11 +95,13 @@ void JobProcess::EndWitness() {
   waitpid(std::exchange(witness_, 0), nullptr, 0);
 }
 
+void JobProcess::LetStart() const { shutdown(link_.get(), SHUT_WR); }
+
 Status JobProcess::Start(const TextMap& variables) {
   std::string entries;
   for (const auto& [name, value] : variables) entries += Format("{}={}", name, value) + '\0';
   (void)WriteAll(link_.get(), entries, "the job");
-  shutdown(link_.get(), SHUT_WR);
+  LetStart();
   int code = 0;
   const bool has_failed = recv(link_.get(), &code, sizeof code, MSG_WAITALL) == sizeof code;
   link_.Close();

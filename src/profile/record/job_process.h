@@ -35,6 +35,8 @@ class JobProcess {
   [[nodiscard]] pid_t pid() const { return pid_; }
   // With these added to its environment. An error is that of the exec.
   Status Start(const TextMap& variables);
+  // With nothing added, if it still waits.
+  void LetStart() const;
   // Passes on a signal that we got, unless the job got it too.
   void Forward(int signal_number);
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "base/fd.h"
 #include "base/format.h"
@@ -28,7 +29,7 @@ bool SurviveTruncation() {
     char* page = static_cast<char*>(info->si_addr) - reinterpret_cast<uintptr_t>(info->si_addr) % page_bytes;
     if (info->si_code != BUS_ADRERR || mmap(page, page_bytes, PROT_READ | PROT_WRITE,
                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
-      signal(SIGBUS, SIG_DFL);
+      std::abort();
   };
   return sigaction(SIGBUS, &action, nullptr) == 0;
 }
