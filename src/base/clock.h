@@ -18,6 +18,9 @@ inline Duration FromMs(int64_t ms) {
   constexpr int64_t kCenturyMs = int64_t{100} * 365 * 86'400'000;
   return std::chrono::milliseconds(ms > kCenturyMs ? kCenturyMs : ms < -kCenturyMs ? -kCenturyMs : ms);
 }
+inline Duration FromSeconds(double seconds) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
+}
 
 int64_t UnixTimeMs();
 // The same in every process of one boot, and not moved by setting the date.

@@ -100,11 +100,14 @@ Status WriteFileAtomically(const std::string& path, std::string_view bytes, Audi
   }
   const int folder = place->folder.get();
   const std::string draft = place->DraftName();
-  const Fd file(openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const bool keeps_mode = S_ISREG(place->present.st_mode) && place->present.st_uid == geteuid();
+  // Whoever opened it before fchmod could read on after it.
+  const Fd file(
+      openat(folder, draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, keeps_mode ? 0600 : 0666));
   if (!file) return SystemError("cannot write", path);
   if (audience == Audience::kEveryone) {
     fchmod(file.get(), 0644);
-  } else if (S_ISREG(place->present.st_mode) && place->present.st_uid == geteuid()) {
+  } else if (keeps_mode) {
     fchmod(file.get(), place->present.st_mode & 0777U);
   }
   Status status = WriteAll(file.get(), bytes, path);
@@ -157,12 +160,12 @@ Result<std::vector<std::string>> FilesUnder(const std::string& path) {
   return files;
 }
 
-std::string LinkName(const std::string& path) {
+std::string LinkTarget(const std::string& path) {
   std::array<char, PATH_MAX> buffer{};
-  if (readlink(path.c_str(), buffer.data(), buffer.size() - 1) < 0) return {};
-  const std::string_view target = buffer.data();
-  return std::string(target.substr(target.rfind('/') + 1));
+  return readlink(path.c_str(), buffer.data(), buffer.size() - 1) < 0 ? "" : buffer.data();
 }
+
+std::string LinkName(const std::string& path) { return std::string(BaseName(LinkTarget(path))); }
 
 std::string CanonicalPath(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};

@@ -37,7 +37,9 @@ Result<std::vector<std::string>> ListFolder(const std::string& path);
 // For a folder, the plain files in it at any depth, sorted; links to folders inside it are not followed.
 // For anything else, `path` itself.
 Result<std::vector<std::string>> FilesUnder(const std::string& path);
-// The last part of a symbolic link's target; empty if `path` is no link.
+// Empty if `path` is no symbolic link.
+std::string LinkTarget(const std::string& path);
+// The last part of that.
 std::string LinkName(const std::string& path);
 // With links resolved as far as the path exists.
 std::string CanonicalPath(const std::string& path);

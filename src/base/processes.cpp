@@ -102,8 +102,13 @@ std::vector<pid_t> ListProcesses() {
 
 std::string ProcessName(pid_t pid) { return std::string(Trim(ReadStart(Format("/proc/{}/comm", pid), 64))); }
 
+std::optional<ProcessStat> ReadProcessStat(int64_t pid, const Root& root) {
+  constexpr size_t kLongestStat = 2048;
+  return ParseProcessStat(Trim(ReadStart(root / Format("/proc/{}/stat", pid), kLongestStat)));
+}
+
 std::optional<ProcessState> ReadProcessState(pid_t pid) {
-  const auto stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
+  const auto stat = ReadProcessStat(pid);
   const std::string status = ReadAttribute(Format("/proc/{}/status", pid));
   const std::optional<int64_t> uid = RealUidIn(status);
   if (!stat || !uid) return std::nullopt;
@@ -133,6 +138,14 @@ bool IsNodeDaemon(int64_t pid, std::string_view name, const Root& root) {
   // We may be in a container ourselves, and see the node's processes from there.
   return LinkName(process + "exe").starts_with(name) &&
          (ShareAWorld(process, "/proc/self/") || ShareAWorld(process, root / "/proc/1/"));
+}
+
+int WaitStatusOf(const siginfo_t& ended) {
+  return ended.si_code == CLD_EXITED ? W_EXITCODE(ended.si_status, 0) : ended.si_status;
+}
+
+int ShellStatusOf(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
 std::string DescribeExit(int wait_status) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -31,6 +32,7 @@ struct ProcessStat {
   [[nodiscard]] bool ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }
 };
 std::optional<ProcessStat> ParseProcessStat(std::string_view text);
+std::optional<ProcessStat> ReadProcessStat(int64_t pid, const Root& root = Root());
 // From the text of /proc/PID/status.
 bool HasPendingKill(std::string_view status);
 std::optional<int64_t> RealUidIn(std::string_view status);
@@ -52,12 +54,16 @@ bool IsRunning(pid_t pid, int64_t start_ticks);
 // False for one in a container, where a user can be root.
 bool IsOursOrRoots(pid_t pid, const ProcessState& process);
 // Whether it is the node's own daemon of that name. A name and uid 0 do not show that: a user has both in a
-// container, or through a link to a setuid program. Where /proc shows us no more, they must do.
+// container, or through a link to a setuid program. Where /proc hides the rest, they are accepted.
 bool IsNodeDaemon(int64_t pid, std::string_view name, const Root& root = Root());
 
 // Of this process.
 void CloseDescriptorsAbove(int highest_kept);
 
+// Of what waitid() gave, in the form that waitpid() gives.
+int WaitStatusOf(const siginfo_t& ended);
+// As a shell gives it: 128 and the number for a signal.
+int ShellStatusOf(int wait_status);
 // "exited with status 3", "was ended by signal 11 (Segmentation fault)".
 std::string DescribeExit(int wait_status);
 

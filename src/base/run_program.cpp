@@ -43,7 +43,7 @@ void KillDescendants(pid_t program) {
     if (ended < 0) return;
     if (ended > 0) continue;
     for (const pid_t pid : ListProcesses()) {
-      const auto stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
+      const auto stat = ReadProcessStat(pid);
       if (stat && stat->parent == getpid()) kill(pid, SIGKILL);
     }
     SleepFor(1ms);
@@ -68,7 +68,7 @@ void KillDescendants(pid_t program) {
   const int signals = signalfd(-1, &child_ended, SFD_CLOEXEC);
   const pid_t program = fork();
   if (program == 0) BecomeProgram(arguments, environment);
-  if (program < 0) _exit(1);
+  if (program < 0) _exit(errno);
 
   siginfo_t ended{};
   for (std::array<pollfd, 2> entries = {{{kLeash, POLLIN, 0}, {signals, POLLIN, 0}}};
@@ -80,7 +80,7 @@ void KillDescendants(pid_t program) {
     waitid(P_PID, static_cast<id_t>(program), &ended, WEXITED | WNOHANG | WNOWAIT);
   }
   KillDescendants(program);
-  const int status = ended.si_code == CLD_EXITED ? W_EXITCODE(ended.si_status, 0) : ended.si_status;
+  const int status = WaitStatusOf(ended);
   if (ended.si_pid != 0) send(kLeash, &status, sizeof status, MSG_NOSIGNAL);
   _exit(0);
 }
@@ -121,8 +121,11 @@ Result<ProgramRun> RunProgram(const std::vector<std::string>& arguments, Duratio
   if (int status = 0; recv(leash.get(), &status, sizeof status, MSG_DONTWAIT) == sizeof status)
     run.wait_status = status;
   shutdown(leash.get(), SHUT_RDWR);
-  while (waitpid(keeper, nullptr, 0) < 0 && errno == EINTR) continue;
-  return run;
+  int keepers_status = 0;
+  while (waitpid(keeper, &keepers_status, 0) < 0 && errno == EINTR) continue;
+  if (!WIFEXITED(keepers_status) || WEXITSTATUS(keepers_status) == 0) return run;
+  errno = WEXITSTATUS(keepers_status);
+  return SystemError("cannot run", arguments[0]);
 }
 
 Result<std::string> OutputOf(const std::vector<std::string>& arguments, Duration limit,

@@ -10,7 +10,7 @@
 namespace gpuvet {
 
 struct ProgramRun {
-  std::optional<int> wait_status;  // empty if it ran out of time
+  std::optional<int> wait_status;  // empty if it ran out of time or was interrupted
   std::string output;              // the start of its standard output and error
 };
 
@@ -21,8 +21,9 @@ struct RunOptions {
   bool ends_on_stop = false;  // a stop signal counts as the limit
 };
 
-// Runs `arguments[0]`, which is a path, with no input. It and all that it starts are
-// killed when it ends, at the limit, and when this process dies. Call it only while there is one thread.
+// Runs `arguments[0]`, which is a path, with no input. It and all that it starts are killed when it ends, at
+// the limit, and when this process dies. With other threads running, it relies on glibc's malloc working
+// after fork().
 Result<ProgramRun> RunProgram(const std::vector<std::string>& arguments, Duration limit,
                               const RunOptions& options = {});
 // The same, but anything except success is an error that quotes the output.

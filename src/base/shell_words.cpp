@@ -8,6 +8,8 @@
 namespace gpuvet {
 namespace {
 
+constexpr int kDeepestFallback = 8;
+
 bool IsOneOf(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
 
 // "$(...)" stays as it is written. Returns the position after it.
@@ -40,6 +42,44 @@ ShellWord TakeWord(std::string_view text, size_t at) {
   }
   word.end = at;
   return word;
+}
+
+// Removes all up to the brace that closes one before `text`, and returns it without that brace.
+std::string_view TakeBraced(std::string_view& text) {
+  size_t end = 0;
+  for (int depth = 1; end < text.size(); ++end) {
+    depth += text.substr(end).starts_with("${") ? 1 : text[end] == '}' ? -1 : 0;
+    if (depth == 0) break;
+  }
+  const std::string_view inside = text.substr(0, end);
+  text.remove_prefix(std::min(end + 1, text.size()));
+  return inside;
+}
+
+std::string ExpandToDepth(std::string_view text, const TextMap& environment, Unset unset, int depth) {
+  std::string result;
+  while (depth > 0 && Contains(text, "$") && result.size() < kLongestVariable) {
+    result += TakeUntil(text, '$');
+    const std::string_view written = text;
+    const bool braced = Consume(text, "{");
+    const std::string name(text.substr(0, VariableNameSize(text)));
+    text.remove_prefix(name.size());
+    std::string_view operation = braced ? TakeBraced(text) : "";
+    const std::string value = ValueIn(environment, name);
+    const bool is_known = environment.contains(name) || unset == Unset::kIsEmpty;
+    const bool is_set = Consume(operation, ":") ? !value.empty() : environment.contains(name);
+    const auto word = [&] { return ExpandToDepth(operation.substr(1), environment, unset, depth - 1); };
+    if (operation.starts_with('-') || operation.starts_with('=')) {
+      result += is_set ? value : word();
+    } else if (!name.empty() && operation.starts_with('+')) {
+      result += is_set ? word() : "";
+    } else if (!name.empty() && is_known && (operation.empty() || operation.starts_with('?'))) {
+      result += value;
+    } else {
+      result.append("$").append(written.substr(0, written.size() - text.size()));
+    }
+  }
+  return result.append(text).substr(0, kLongestVariable);
 }
 
 }  // namespace
@@ -76,24 +116,7 @@ size_t VariableNameSize(std::string_view text) {
 }
 
 std::string ExpandVariables(std::string_view text, const TextMap& environment, Unset unset) {
-  std::string result;
-  while (Contains(text, "$") && result.size() < kLongestVariable) {
-    result += TakeUntil(text, '$');
-    const std::string_view written = text;
-    const bool braced = Consume(text, "{");
-    const std::string name(text.substr(0, VariableNameSize(text)));
-    text.remove_prefix(name.size());
-    std::string_view fallback = braced ? TakeUntil(text, '}') : "";
-    const std::string value = ValueIn(environment, name);
-    if (value.empty() && Consume(fallback, ":-")) {
-      result += fallback;
-    } else if (name.empty() || (unset == Unset::kStays && !environment.contains(name))) {
-      result.append("$").append(written.substr(0, written.size() - text.size()));
-    } else {
-      result += value;
-    }
-  }
-  return result.append(text).substr(0, kLongestVariable);
+  return ExpandToDepth(text, environment, unset, kDeepestFallback);
 }
 
 std::string ShellQuote(std::string_view word) {

@@ -73,7 +73,7 @@ Result<Fd> Connect(const HostAndPort& address, Duration patience) {
   for (const addrinfo* entry = addresses->get(); entry != nullptr; entry = entry->ai_next) {
     Fd socket(::socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const timeval limit{ToMs(patience) / 1000, ToMs(patience) % 1000 * 1000};
-    setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    if (socket) setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     if (socket && connect(socket.get(), entry->ai_addr, entry->ai_addrlen) == 0) return socket;
     if (errno == EINPROGRESS) errno = ETIMEDOUT;
     error = SystemError("cannot connect to", address.host);

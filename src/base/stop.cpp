@@ -1,5 +1,7 @@
 #include "base/stop.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
 #include <vector>
@@ -42,6 +44,7 @@ void DieIfStopRequested() {
   if (!StopRequested()) return;
   signal(stop_signal, SIG_DFL);
   raise(stop_signal);
+  _exit(128 + stop_signal);  // process 1 of a container cannot die by its own signal
 }
 
 }  // namespace gpuvet

@@ -28,6 +28,15 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+TextMap VariablesOf(const std::vector<std::string>& entries) {
+  TextMap variables;
+  for (std::string_view entry : entries) {
+    const std::string_view name = TakeUntil(entry, '=');
+    variables.emplace(name, entry);
+  }
+  return variables;
+}
+
 std::string_view Trim(std::string_view text) {
   const size_t first = text.find_first_not_of(kSpace);
   if (first == std::string_view::npos) return {};

@@ -22,6 +22,9 @@ inline std::string ValueIn(const TextMap& map, const std::string& key) {
   return found == map.end() ? "" : found->second;
 }
 
+// Of entries such as "NAME=value". As for getenv(), the first of a name counts.
+TextMap VariablesOf(const std::vector<std::string>& entries);
+
 std::string_view Trim(std::string_view text);
 std::string Lower(std::string_view text);
 std::vector<std::string_view> Split(std::string_view text, char separator);
@@ -40,6 +43,12 @@ std::string_view TakeUntil(std::string_view& text, char separator);
 std::string_view After(std::string_view text, std::string_view marker);
 // The value of a "Key: value" line, as the files of /proc have them.
 std::string_view ValueOfKey(std::string_view lines, std::string_view key);
+
+inline std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+// Of a host's name, or of a key such as "modules.nvidia".
+inline std::string BeforeFirstDot(std::string_view name) {
+  return std::string(name.substr(0, name.find('.')));
+}
 
 // These take the whole text or nothing.
 std::optional<int64_t> ParseInt(std::string_view text, int base = 10);

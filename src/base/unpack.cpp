@@ -117,7 +117,9 @@ class XzUnpacker : public Unpacker {
 
  private:
   Result<bool> Step(std::string_view& input, std::span<char>& room) override {
-    if (!in_stream_ && lzma_stream_decoder(&state_, kLargestWindow, 0) != LZMA_OK) return Error{"no memory"};
+    constexpr size_t kRoomForDecoder = 1U << 20U;  // liblzma counts itself too
+    if (!in_stream_ && lzma_stream_decoder(&state_, kLargestWindow + kRoomForDecoder, 0) != LZMA_OK)
+      return Error{"no memory"};
     state_.next_in = reinterpret_cast<const uint8_t*>(input.data());
     state_.avail_in = input.size();
     state_.next_out = reinterpret_cast<uint8_t*>(room.data());

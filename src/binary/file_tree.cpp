@@ -177,6 +177,4 @@ std::string_view FolderOf(std::string_view path) {
   return slash == std::string_view::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
 }
 
-std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 }  // namespace gpuvet::binary

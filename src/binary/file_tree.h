@@ -83,6 +83,5 @@ std::unique_ptr<FileTree> FolderTree(Root root);
 
 std::string JoinPath(std::string_view folder, std::string_view name);
 std::string_view FolderOf(std::string_view path);
-std::string_view BaseName(std::string_view path);
 
 }  // namespace gpuvet::binary

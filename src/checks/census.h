@@ -15,7 +15,7 @@ struct Census {
   };
   std::vector<OutOfReach> out_of_reach;    // hidden from this process, or given to a guest: no fault
   std::vector<const PciGpu*> unaccounted;  // neither listed nor out of reach
-  // The driver as a whole is hung or crashing, and no single GPU is to blame.
+  // The snapshot's, but hung or crashed where all of several GPUs are.
   DriverState driver = DriverState::kNotRead;
 
   [[nodiscard]] const OutOfReach* Find(const GpuId& gpu) const;

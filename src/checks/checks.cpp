@@ -46,10 +46,6 @@ void RunNodeChecks(const Snapshot& snapshot, const Census& census, const Selecti
   CheckLikeness(snapshot, selection.like, report);
 }
 
-bool AnySelects(const std::vector<std::string>& selectors, std::string_view id) {
-  return std::ranges::any_of(selectors, [&](const std::string& selector) { return Selects(selector, id); });
-}
-
 void ApplySelection(const Selection& selection, Report& report) {
   const auto left_out = [&](const auto& entry) { return !selection.Wants(entry.id); };
   std::erase_if(report.findings, left_out);

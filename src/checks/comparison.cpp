@@ -64,7 +64,7 @@ Difference Comparison::Tabulate(const Column& column) const {
     difference.values[number - 1].nodes.push_back(node);
     has_value[node] = true;
   }
-  if (const auto readers = readers_of_list_.find(difference.key.substr(0, difference.key.find('.')));
+  if (const auto readers = readers_of_list_.find(BeforeFirstDot(difference.key));
       readers != readers_of_list_.end()) {
     Difference::Value absent{std::string(kAbsent)};
     std::ranges::copy_if(readers->second, std::back_inserter(absent.nodes),
@@ -110,7 +110,7 @@ std::vector<Difference> Comparison::Differences() const {
 
 int64_t Comparison::CountColumns(size_t least_nodes) const {
   return std::ranges::count_if(columns_, [&](const Column& column) {
-    const auto readers = readers_of_list_.find(column.first.key.substr(0, column.first.key.find('.')));
+    const auto readers = readers_of_list_.find(BeforeFirstDot(column.first.key));
     return (readers == readers_of_list_.end() ? column.cells.size() : readers->second.size()) >= least_nodes;
   });
 }

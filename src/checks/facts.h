@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/text.h"
 #include "model/comparison.h"
 #include "model/snapshot.h"
 
@@ -22,9 +23,7 @@ struct Facts {
   // The lists that were read whole, such as "module". A key of one that is not there is absent, not unknown.
   std::set<std::string> whole_lists;
 
-  [[nodiscard]] bool Lacks(const std::string& key) const {
-    return whole_lists.contains(key.substr(0, key.find('.')));
-  }
+  [[nodiscard]] bool Lacks(const std::string& key) const { return whole_lists.contains(BeforeFirstDot(key)); }
 };
 
 // With findings, the outcome of each check is a fact too.

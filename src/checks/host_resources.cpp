@@ -40,8 +40,15 @@ void SharedMemory(NodeCase& one) {
     one.Raise(full ? Severity::kWarn : Severity::kInfo, {shm->path, DescribeSpace(*shm->space)});
 }
 
-void FullDisks(NodeCase& one) {
+const std::vector<Mount>* NeedAllMounts(NodeCase& one) {
   const auto* mounts = one.Need(one.host.mounts);
+  if (mounts != nullptr && std::ranges::count(*mounts, kPastMountLimit, &Mount::detail) > 0)
+    one.Skip(std::string(kPastMountLimit));
+  return mounts;
+}
+
+void FullDisks(NodeCase& one) {
+  const auto* mounts = NeedAllMounts(one);
   if (mounts == nullptr) return;
   std::vector<std::string_view> vital_paths;
   for (const std::string_view folder : Names("/", "/tmp", "/var", "/var/spool")) {
@@ -66,7 +73,7 @@ void FullDisks(NodeCase& one) {
 }
 
 void HungMounts(NodeCase& one) {
-  const auto* mounts = one.Need(one.host.mounts);
+  const auto* mounts = NeedAllMounts(one);
   if (mounts == nullptr) return;
   for (const Mount& mount : *mounts) {
     if (mount.state == MountState::kNotAsked && IsShared(mount) && !mount.type.starts_with("fuse"))

@@ -34,6 +34,8 @@ std::vector<std::string> TroubleOf(const HostProcess& process) {
 const ProcessTable* NeedProcesses(NodeCase& one) {
   const ProcessTable* table = one.Need(one.host.processes);
   if (table != nullptr && table->only_own) one.Skip("/proc hides other users' processes");
+  if (table != nullptr && table->is_cut)
+    one.Skip(Format("only {} of the processes that matter were looked at", table->notable.size()));
   return table;
 }
 

@@ -1,5 +1,6 @@
 #include "base/encoding.h"
 #include "base/format.h"
+#include "base/stop.h"
 #include "cli/node_input.h"
 #include "cli/output.h"
 #include "control/acknowledge.h"
@@ -31,12 +32,17 @@ class AckCommand : public Command {
     if (!options) return Fail(kExitUsage, options.error());
     Collector collector(*options);
     const std::optional<Snapshot> snapshot = collector.Next();
+    DieIfStopRequested();
     if (!snapshot) return kExitUnknown;
 
     const Result<Acknowledged> done = Acknowledge(*snapshot, request_);
     if (!done) return Fail(kExitUsage, done.error());
-    if (const Status stored = collector.host().Store(done->faults, done->cured, done->remembered); !stored)
+    if (const Status stored = collector.host().Store(done->faults, {}, {}); !stored)
       return Fail(kExitUnknown, stored.error().Within("nothing was acknowledged"));
+    if (const Status stored = collector.host().Store({}, done->cured, done->remembered); !stored)
+      return Fail(kExitUnknown,
+                  stored.error().Within(done->faults.empty() ? "nothing was acknowledged"
+                                                             : "only the logged faults were acknowledged"));
     if (!snapshot->kernel_log)
       Say("only remembered faults are covered: " + snapshot->kernel_log.missing().Explain());
     const std::string why = Join(done->in_words, ", ") + (request_.note.empty() ? "" : ": " + request_.note);

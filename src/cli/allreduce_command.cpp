@@ -106,9 +106,9 @@ class AllReduceCommand : public StressTestCommand {
     reduction.checks = checks_ > 0;
     if (threads_) options_.gpus_per_task = options_.gpus_per_task.value_or(1) * *threads_;
     if (!common.timeout_given) session.timeout = kUsualTimeout;
-    if (timeout_s_ > 0) session.timeout = FromMs(static_cast<int64_t>(timeout_s_ * 1000));
+    if (timeout_s_ > 0) session.timeout = FromSeconds(timeout_s_);
 
-    const TextMap variables = profile::VariablesOf(OwnEnvironment());
+    const TextMap variables = VariablesOf(OwnEnvironment());
     const profile::Rank rank = profile::RankIn(variables).value_or(profile::Rank{.of = 1});
     if (rank.of == 0)
       return Error{"the launcher does not say how many tasks there are: set WORLD_SIZE and RANK"};

@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include <algorithm>
+
 namespace gpuvet {
 
 std::vector<Option> OptionsOf(CommonOptions& common) {
@@ -12,6 +14,17 @@ std::vector<Option> OptionsOf(CommonOptions& common) {
       {"--config", "FILE", "The config file (default /etc/gpuvet/config.toml)", &common.config},
       {"--gpus", "N", "How many GPUs the node should have", Option::Whole{&common.gpus, 0, 1024}},
   };
+}
+
+size_t PlaceOfCommandName(const std::vector<std::string>& arguments) {
+  CommonOptions unused;
+  const std::vector<Option> options = OptionsOf(unused);
+  size_t place = 0;
+  while (place < arguments.size() && arguments[place].starts_with('-') && arguments[place] != "--") {
+    const auto option = std::ranges::find(options, arguments[place], &Option::names);
+    place += option != options.end() && !std::holds_alternative<bool*>(option->target) ? 2 : 1;
+  }
+  return std::min(place, arguments.size());
 }
 
 std::vector<std::unique_ptr<Command>> AllCommands() {

@@ -105,6 +105,8 @@ std::unique_ptr<Command> MakeStressCommand();
 std::vector<std::unique_ptr<Command>> AllCommands();
 std::vector<Option> OptionsOf(CommonOptions& common);
 
+// The place of the first word that is neither a common option nor the value of one; the end if there is none.
+size_t PlaceOfCommandName(const std::vector<std::string>& arguments);
 // Parses the arguments, without the program's name, and runs the command that they name.
 int RunCommandLine(std::vector<std::string> arguments);
 

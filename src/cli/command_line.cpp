@@ -198,10 +198,9 @@ int RunCommandLine(std::vector<std::string> arguments) {
   for (const Option& option : OptionsOf(common)) Declare(app, option, "Common options");
   for (const auto& command : commands) Declare(app, *command, common);
 
-  for (const auto& command : commands) {
-    if (std::string_view(command->help().name) == "serve" && std::ranges::count(arguments, "serve") > 0)
-      arguments = FromGoSpelling(arguments, command->Options());
-  }
+  if (const size_t place = PlaceOfCommandName(arguments);
+      place < arguments.size() && arguments[place] == "serve")
+    arguments = FromGoSpelling(arguments, MakeServeCommand()->Options());
   try {
     std::reverse(arguments.begin(), arguments.end());
     app.parse(arguments);

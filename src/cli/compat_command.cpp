@@ -19,15 +19,6 @@ namespace {
 
 using compat::Launch;
 
-TextMap OwnVariables() {
-  TextMap variables;
-  for (std::string_view value : OwnEnvironment()) {
-    const std::string name(TakeUntil(value, '='));
-    variables[name] = value;
-  }
-  return variables;
-}
-
 // Empty for what is too large to be a script, or cannot be read: the loader says what is wrong with that.
 Result<std::string> ReadIfScript(const std::string& path) {
   constexpr size_t kStartBytes = size_t{64} * 1024;
@@ -76,8 +67,9 @@ class CompatCommand : public Command {
 
  private:
   Result<Launch> LaunchFromOptions() {
-    Launch launch{
-        .image = image_, .program = paths_.empty() ? "" : paths_[0], .job_environment = OwnVariables()};
+    Launch launch{.image = image_,
+                  .program = paths_.empty() ? "" : paths_[0],
+                  .job_environment = VariablesOf(OwnEnvironment())};
     const std::string name = runtime_ == "pyxis" || (runtime_.empty() && !export_.empty() && !image_.empty())
                                  ? "enroot"
                              : runtime_ == "singularity" ? "apptainer"
@@ -120,7 +112,7 @@ class CompatCommand : public Command {
     options.program_is_named = command.empty() && !compat::IsJobScript(text);
     Progress progress;
     options.progress = [&](std::string_view what) {
-      progress.Show([&] { return Format("Reading {}", binary::BaseName(what)); });
+      progress.Show([&] { return Format("Reading {}", BaseName(what)); });
     };
     compat::LaunchFiles files(options.target.machine.value_or(binary::OwnMachine()), options.program_is_named,
                               options.progress);

@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/folders.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "checks/checks.h"
 #include "cli/hook_guard.h"
 #include "cli/node_input.h"
@@ -27,12 +28,11 @@ std::optional<std::vector<GpuId>> GpusOfTorque(const Snapshot& snapshot) {
   const Result<std::string> text =
       ReadFile(EnvironmentOr("PBS_GPUFILE", (EnvironmentOr("PBS_NODEFILE", "/none/") + "gpu").c_str()));
   if (!text) return std::nullopt;
-  const auto short_name = [](std::string_view host) { return host.substr(0, host.find('.')); };
   std::vector<GpuId> gpus;
   for (const std::string_view line : Words(*text)) {
     const size_t mark = line.rfind("-gpu");
     if (mark == std::string_view::npos ||
-        short_name(line.substr(0, mark)) != short_name(snapshot.node.hostname))
+        BeforeFirstDot(line.substr(0, mark)) != BeforeFirstDot(snapshot.node.hostname))
       continue;
     gpus.push_back({.index = ParseInt(line.substr(mark + 4))});
   }
@@ -130,8 +130,7 @@ class HookCommand : public Command {
       return Answer(RenderForNagios(*snapshot, report), {0, 1, 2, 3}, report);
     if (kind_->system == System::kNpd) return Answer(RenderForNpd(report), {0, 0, 1, 2}, report);
 
-    const std::string& host = snapshot->node.hostname;
-    run_.node = EnvironmentOr("SLURMD_NODENAME", host.substr(0, host.find('.')).c_str());
+    run_.node = EnvironmentOr("SLURMD_NODENAME", BeforeFirstDot(snapshot->node.hostname).c_str());
     if (snapshot->driver.state == DriverState::kReleased) {
       Say("the driver is released, so the node is left as it is");
       return 0;
@@ -233,7 +232,8 @@ class HookCommand : public Command {
       run_.notice("dry run: would report " + reason);
       return 0;
     }
-    if (is_health && !run_.WasLastDrained()) run_.Record(Event::kDrain, reason, run_.SaveSnapshot(snapshot));
+    if (is_health && !run_.WasLastDrained())
+      run_.Record(Event::kDrain, reason, KeepSnapshot(snapshot, run_.notice));
     if (!is_health) run_.notice(reason);
     if (kind_->moment != Moment::kAfterJob) Emit(Format("ERROR {}\n", reason));
     return kind_->moment == Moment::kBeforeJob ? kRequeue : 0;

@@ -15,13 +15,13 @@
 #include "base/text.h"
 #include "cli/node_input.h"
 #include "cli/output.h"
-#include "control/history.h"
+#include "control/notice.h"
 
 namespace gpuvet {
 namespace {
 
-// Beyond the collection: for Slurm's commands, which keeps a health check inside its 60 s, or for the state
-// folder.
+// Time beyond the collection. With this for Slurm's commands, a health check stays inside its 60 s. Other
+// hooks only write state.
 constexpr Duration kTimeForSlurm = 25s;
 constexpr Duration kTimeToWrapUp = 1500ms;
 constexpr size_t kMostOutput = size_t{64} * 1024;
@@ -92,10 +92,18 @@ const HookKind* FindHookKind(std::string_view name) {
 int RunGuarded(std::vector<std::string> arguments, const std::function<int(std::vector<std::string>)>& run) {
   const auto dashes = std::ranges::find(arguments, "--");
   const auto word = std::find(arguments.begin(), dashes, "hook");
+  // Where a mistyped option comes first, the hook is still guarded.
+  const size_t place = PlaceOfCommandName(arguments);
+  const bool is_other_command =
+      place < arguments.size() && arguments[place] != "hook" &&
+      (arguments[place] == "help" || std::ranges::any_of(AllCommands(), [&](const auto& command) {
+         return arguments[place] == command->help().name;
+       }));
+  const bool asks_help = std::any_of(
+      arguments.begin(), dashes, [](const std::string& text) { return text == "--help" || text == "-h"; });
   const auto name =
       std::find_if(word, dashes, [](const std::string& text) { return FindHookKind(text) != nullptr; });
-  if (name == dashes || std::find(arguments.begin(), dashes, "--help") != dashes)
-    return run(std::move(arguments));
+  if (name == dashes || is_other_command || asks_help) return run(std::move(arguments));
   const HookKind& kind = *FindHookKind(*name);
   const Root root(ValueOf(arguments, "--root"));
   const std::string given = ValueOf(arguments, "--timeout");

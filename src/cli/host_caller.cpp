@@ -133,6 +133,7 @@ std::string HostCaller::OutOfService(const std::string& host) {
 
 std::vector<std::string> HostCaller::NextCommand(const Call& call, const std::string& host, Try& next,
                                                  const Attempt* last) {
+  const size_t last_route = next.route;
   if (last != nullptr) {
     const std::string answer = last->wait_status ? AnswerIn(last->output) : "";
     const Status taken = answer.empty() ? Error{WhyUnanswered(*last, host)} : call.take(host, answer);
@@ -145,7 +146,8 @@ std::vector<std::string> HostCaller::NextCommand(const Call& call, const std::st
     // Our own job's prolog may have drained it.
     if (Contains(last->errors, "prolog")) slurm_nodes_.reset();
   }
-  if (std::string why = next.route >= first_allocating_route_ ? OutOfService(host) : ""; !why.empty())
+  const bool allocates = (next.route < routes_.size() ? next.route : last_route) >= first_allocating_route_;
+  if (std::string why = allocates ? OutOfService(host) : ""; !why.empty())
     next = {routes_.size(), 0, {std::move(why)}};
   if (next.route >= routes_.size()) {
     call.miss(host, Join(next.reasons, "; then "));

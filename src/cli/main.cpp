@@ -50,8 +50,7 @@ int main(int argc, char** argv) {
     if (std::string_view(argv[0]) == kWorkerProgramName) return RunAsWorker(argc, argv);
     SetUpProcess();
     std::vector<std::string> arguments(argv + 1, argv + argc);
-    std::string_view name = argv[0];
-    name.remove_prefix(name.rfind('/') + 1);
+    std::string_view name = BaseName(argv[0]);
     const bool asks_version = argc == 2 && (arguments[0] == "--version" || arguments[0] == "-v");
     if (name == "dcgm-exporter" && !asks_version) arguments.insert(arguments.begin(), "serve");
     // Slurm takes a program without arguments. Those that Torque and PBS pass are the job's, and no options.

@@ -7,12 +7,22 @@
 #include "sources/saved/saved_file.h"
 
 namespace gpuvet {
+namespace {
+
+// It may be a pipe, which can be read only once.
+const Result<std::string>& NamedConfig(const std::string& path) {
+  static std::map<std::string, Result<std::string>> texts;
+  if (!texts.contains(path)) texts.emplace(path, ReadInput(path, kMiB));
+  return texts.at(path);
+}
+
+}  // namespace
 
 Result<Settings> LoadSettings(const CommonOptions& common, Settings settings) {
   const bool named = !common.config.empty();
   if (named || common.from.empty()) {
     const std::string path = named ? common.config : Root(common.root) / "/etc/gpuvet/config.toml";
-    const Result<std::string> text = named ? ReadInput(path, kMiB) : ReadFile(path);
+    const Result<std::string> text = named ? NamedConfig(path) : ReadFile(path);
     if (!text && (named || text.error().system_code != ENOENT)) return text.error();
     const Result<Settings> parsed = ParseSettings(text.value_or(""), path);
     if (!parsed) return parsed.error();
@@ -35,10 +45,6 @@ HostReader::HostReader(const CommonOptions& common)
 HostReader::~HostReader() {
   survey_.DismissWorker();
   graveyard_.Finish(Graveyard::kShortGrace);
-}
-
-Duration FromSeconds(double seconds) {
-  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds));
 }
 
 Result<CollectOptions> PrepareCollection(const CommonOptions& common, const Extras& extras) {

@@ -6,8 +6,6 @@
 // From the common options to a node.
 namespace gpuvet {
 
-Duration FromSeconds(double seconds);
-
 Status CheckRoot(const CommonOptions& common);
 // The config file, and --gpus over it. With --from, only a file that --config names is read.
 Result<Settings> LoadSettings(const CommonOptions& common, Settings settings = {});

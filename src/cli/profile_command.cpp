@@ -246,8 +246,7 @@ class ProfileCommand : public Command {
     const int status = ending.wait_status;
     const auto in_us = [](const timeval& time) { return time.tv_sec * 1'000'000 + time.tv_usec; };
     TextMap facts = {
-        {fact::kExitStatus,
-         std::to_string(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status))},
+        {fact::kExitStatus, std::to_string(ShellStatusOf(status))},
         {fact::kCutShort, WIFSIGNALED(status) ? "the job " + DescribeExit(status) : interruption}};
     if (misses_kernel_) facts[fact::kUnseenKernelTime] = std::to_string(in_us(ending.usage.ru_stime));
     if (delay_s_ == 0)

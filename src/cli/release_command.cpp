@@ -10,7 +10,10 @@ class ReleaseCommand : public Command {
   [[nodiscard]] Help help() const override {
     return {"release", "Make every gpuvet process let go of the driver while a command runs",
             "  gpuvet release -- nvidia-smi --gpu-reset -i 3\n"
-            "  gpuvet release -- ./upgrade-driver.sh",
+            "  gpuvet release -- ./upgrade-driver.sh\n\n"
+            "It takes root, or the owner of the run folder. A running serve stays up, and takes the driver "
+            "again when\n"
+            "the command ends. The exit status is the command's, or 125 if the driver could not be released.",
             AfterDashes::kRun};
   }
 

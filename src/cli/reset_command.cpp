@@ -11,6 +11,7 @@
 #include "cli/output.h"
 #include "control/drain_policy.h"
 #include "control/hook_memory.h"
+#include "control/release.h"
 #include "control/reset_fence.h"
 #include "control/reset_plan.h"
 #include "control/stopped_services.h"
@@ -66,7 +67,9 @@ class ResetCommand : public Command {
       return Fail(kExitUsage, {Format("--ecc takes on or off, not '{}'", ecc_)});
     if (!ecc_.empty()) request_.ecc = ecc_ == "on";
     common_ = common;
-    if (const Status planned = Plan(); !planned) return Fail(kExitUsage, planned.error());
+    const Status planned = Plan();
+    DieIfStopRequested();
+    if (!planned) return Fail(kExitUsage, planned.error());
     if (!common.json)
       written_ = Emit(PlanInWords());
     else if (!yes_ && !dry_run_)
@@ -164,12 +167,15 @@ class ResetCommand : public Command {
     const Result<ResetMark> mark = ResetMark::Take();
     if (!mark) return mark.error().Within("nothing was reset");
     Status done = fence_ ? fence_->Raise(root, before_, Say) : Ok();
+    // A drain that an earlier reset left is lifted only by one that succeeds.
+    const bool has_drained = fence_ && fence_->has_drained();
     if (done) done = PlanAgain();
     if (done) done = ResetWithServicesStopped();
     if (!done && !ran_) done = done.error().Within("nothing was reset");
     if (fence_ && ran_ && (!done || still_sick_)) {
       Say(Format("{} stays drained until a health check finds it well", fence_->node()));
-    } else if (const Status lowered = fence_ ? fence_->Lower(root, Say) : Ok(); !lowered) {
+    } else if (const Status lowered = fence_ && (ran_ || has_drained) ? fence_->Lower(root, Say) : Ok();
+               !lowered) {
       Say("the drain could not be lifted: " + lowered.error().message);
     }
     return done;
@@ -180,7 +186,10 @@ class ResetCommand : public Command {
     const ResetPlan agreed = plan_;
     if (Status planned = Plan(); !planned) return planned;
     if (!plan_.obstacles.empty()) return Error{Join(plan_.obstacles, "; ")};
-    const bool is_same = plan_.commands == agreed.commands && plan_.services.size() <= agreed.services.size();
+    const bool is_same =
+        plan_.commands == agreed.commands && std::ranges::all_of(plan_.services, [&](const Holder& service) {
+          return std::ranges::count(agreed.services, UnitOf(service), UnitOf) > 0;
+        });
     return is_same ? Ok() : Error{"the node has changed since the plan was made"};
   }
 

@@ -19,37 +19,37 @@ std::shared_ptr<const std::string> Share(std::string text) {
 
 void Routes::Publish(Snapshot snapshot, std::shared_ptr<const MetricsOptions> options) {
   RecentEvents recent = history_.Update(snapshot, Now());
-  auto publication = std::make_shared<const Publication>(
+  auto publication = std::make_shared<Publication>(
       Publication{std::move(snapshot), std::move(options), std::move(recent), Now()});
   const std::lock_guard lock(mutex_);
   latest_.swap(publication);
 }
 
-std::shared_ptr<const Routes::Publication> Routes::Latest() {
+std::shared_ptr<Routes::Publication> Routes::Latest() {
   const std::lock_guard lock(mutex_);
   return latest_;
 }
 
-void Routes::Refresh() {
-  const auto latest = Latest();
+void Routes::Refresh(Publication& latest) const {
+  View& view = latest.view;
   // Asked here too, so that the very first scrape of a release's command sees it.
   const bool released = max_age_ && LookForRelease().active;
-  if (latest == view_.source && released == view_.released && Now() < view_.valid_until) return;
+  if (released == view.released && Now() < view.valid_until) return;
 
-  view_ = {.source = latest, .released = released, .valid_until = Time::max()};
+  view = {.released = released, .valid_until = Time::max()};
   const Time now = Now();
   bool any_stale = false;
-  for (const Gpu& gpu : latest->snapshot.gpus) {
+  for (const Gpu& gpu : latest.snapshot.gpus) {
     if (!max_age_ || !gpu.ok()) continue;
-    const Time stale_at = latest->at - FromMs(gpu.age_ms) + *max_age_;
+    const Time stale_at = latest.at - FromMs(gpu.age_ms) + *max_age_;
     any_stale = any_stale || stale_at <= now;
-    if (stale_at > now) view_.valid_until = std::min(view_.valid_until, stale_at);
+    if (stale_at > now) view.valid_until = std::min(view.valid_until, stale_at);
   }
   if (released || any_stale) {
-    view_.amended = latest->snapshot;
-    released ? view_.amended->MarkReleased() : view_.amended->WithdrawStale(now - latest->at, *max_age_);
+    view.amended = latest.snapshot;
+    released ? view.amended->MarkReleased() : view.amended->WithdrawStale(now - latest.at, *max_age_);
   }
-  view_.report = RunChecks(view_.snapshot());
+  view.report = RunChecks(latest.served());
 }
 
 HttpResponse Routes::Answer(std::string_view path) {
@@ -60,17 +60,17 @@ HttpResponse Routes::Answer(std::string_view path) {
   }
   if (path != "/metrics" && path != "/check" && path != "/")
     return HttpResponse::Text(404, "Try /, /metrics, /check or /health.\n");
-  Refresh();
-  if (path == "/")
-    return {200, "text/html; charset=utf-8", Share(RenderPage(view_.snapshot(), view_.report))};
+  const std::shared_ptr<Publication> latest = Latest();
+  Refresh(*latest);
+  View& view = latest->view;
+  if (path == "/") return {200, "text/html; charset=utf-8", Share(RenderPage(latest->served(), view.report))};
   if (path == "/check") {
-    return {view_.report.verdict() == Verdict::kFail ? 503U : 200U, "application/json",
-            Share(PublicReportAsJson(view_.report))};
+    return {view.report.verdict() == Verdict::kFail ? 503U : 200U, "application/json",
+            Share(PublicReportAsJson(view.report))};
   }
-  if (!view_.metrics)
-    view_.metrics =
-        Share(RenderMetrics(view_.snapshot(), view_.report, *view_.source->options, view_.source->recent));
-  return {200, "text/plain; version=0.0.4; charset=utf-8", view_.metrics};
+  if (!view.metrics)
+    view.metrics = Share(RenderMetrics(latest->served(), view.report, *latest->options, latest->recent));
+  return {200, "text/plain; version=0.0.4; charset=utf-8", view.metrics};
 }
 
 }  // namespace gpuvet

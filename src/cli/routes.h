@@ -20,31 +20,31 @@ class Routes {
   HttpResponse Answer(std::string_view path);
 
  private:
-  struct Publication {
-    Snapshot snapshot;
-    std::shared_ptr<const MetricsOptions> options;
-    RecentEvents recent;
-    Time at;
-  };
   struct View {
-    std::shared_ptr<const Publication> source;
     bool released = false;
     Time valid_until;
     std::optional<Snapshot> amended;  // where readings had to be withdrawn
     Report report;
     std::shared_ptr<const std::string> metrics;
+  };
+  struct Publication {
+    Snapshot snapshot;
+    std::shared_ptr<const MetricsOptions> options;
+    RecentEvents recent;
+    Time at;
+    // The server's thread alone uses it. It is here so that it goes with its sample, and not during a scrape.
+    View view;
 
-    [[nodiscard]] const Snapshot& snapshot() const { return amended ? *amended : source->snapshot; }
+    [[nodiscard]] const Snapshot& served() const { return view.amended ? *view.amended : snapshot; }
   };
 
-  std::shared_ptr<const Publication> Latest();
-  void Refresh();
+  std::shared_ptr<Publication> Latest();
+  void Refresh(Publication& latest) const;
 
   EventHistory history_;  // the main thread's alone
   std::optional<Duration> max_age_;
   std::mutex mutex_;
-  std::shared_ptr<const Publication> latest_;
-  View view_;  // the server's thread alone
+  std::shared_ptr<Publication> latest_;
 };
 
 }  // namespace gpuvet

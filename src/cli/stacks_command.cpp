@@ -101,7 +101,7 @@ class StacksCommand : public Command {
   }
 
  private:
-  // No process for a job.
+  // Returns the pids of -p; none with --job.
   Result<std::vector<pid_t>> Prepare(CommonOptions common) {
     if (!common.from.empty()) return Error{"stacks reads live processes, and cannot take --from"};
     if (pid_words_.empty() == caller_.job.empty()) return Error{"stacks needs either -p PID or --job ID"};

@@ -9,6 +9,7 @@
 #include "cli/builtin_rules.h"
 #include "cli/node_input.h"
 #include "cli/side_process.h"
+#include "render/json.h"
 #include "render/stress_text.h"
 #include "worker/wire.h"
 
@@ -38,6 +39,7 @@ stress::Observation ObservationOf(const Snapshot& snapshot) {
 }
 
 void SendObservations(const CollectOptions& options, Fd socket) {
+  CatchStopSignals();  // so that its workers shut their libraries down
   Channel channel(std::move(socket));
   Collector collector(options);
   while (const std::optional<Snapshot> snapshot = collector.Next()) {

@@ -197,7 +197,7 @@ Result<ArchiveTree::Node*> ArchiveTree::MakeFolder(std::string_view path) {
     return Error{Format("its folders are nested deeper than the limit of {}", kDeepestPath)};
   }
   Result<Node*> parent = MakeFolder(binary::FolderOf(path));
-  const std::string_view name = binary::BaseName(path);
+  const std::string_view name = BaseName(path);
   if (!parent || name.empty() || name == "." || name == "..") return parent;
   ++entries_;
   return &((*parent)->children[std::string(name)] =
@@ -219,7 +219,7 @@ Status ArchiveTree::Place(std::string_view name, Node node, bool is_layer) {
     return Error{Format("a path is past the limit of {} bytes and {} folders", kLongestPath, kDeepestPath)};
   while (name.ends_with('/')) name.remove_suffix(1);
   const std::string path = binary::JoinPath("/", name);
-  std::string_view base = binary::BaseName(path);
+  std::string_view base = BaseName(path);
   if (base.empty() || base == "." || base == "..") return Ok();
   const Result<Node*> folder = MakeFolder(binary::FolderOf(path));
   if (!folder) return folder.error();

@@ -13,8 +13,6 @@
 namespace gpuvet::compat {
 namespace {
 
-using binary::BaseName;
-
 constexpr size_t kMostLaunches = 100;
 constexpr int kMostCommandsFollowed = 1000;
 constexpr int kDeepestScript = 8;

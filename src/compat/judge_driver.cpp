@@ -22,7 +22,7 @@ void RaiseStub(const Program& program, const DriverLibrary& stub, Verdicts& verd
       runtime != nullptr && RuntimeOf(*runtime)->exact && RuntimeOf(*runtime)->version == Version{12, 0};
   verdicts.Raise({.id = "libcuda.stub",
                   .evidence = {stub.path, "It would be loaded as libcuda.so.1"},
-                  .cuda_error = misreads ? 35 : 34});
+                  .cuda_error = misreads ? kInsufficientDriver : 34});
 }
 
 // A libcuda of another version than the kernel module works only as NVIDIA's forward compatibility allows.
@@ -78,7 +78,7 @@ void RaiseTooOld(const Module& module, const EffectiveDriver& driver, Verdicts& 
                Format(
                    "Or, on data-centre GPUs, put the libcuda of cuda-compat for CUDA {} on LD_LIBRARY_PATH.",
                    name)},
-       .cuda_error = 35});
+       .cuda_error = kInsufficientDriver});
 }
 
 void JudgeRuntime(const Program& program, const EffectiveDriver& driver, Verdicts& verdicts) {

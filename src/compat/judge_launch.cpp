@@ -6,6 +6,7 @@
 #include "compat/judges.h"
 #include "compat/requirement.h"
 #include "compat/script_reader.h"
+#include "model/cuda_versions.h"
 
 namespace gpuvet::compat {
 namespace {
@@ -117,7 +118,7 @@ class LaunchJudge {
                      why,
                      {launch_.image, "It gets no libcuda.so.1"},
                      std::move(fix),
-                     35,
+                     kInsufficientDriver,
                      "",
                      confidence});
     return {.in_words = "no libcuda"};
@@ -129,7 +130,7 @@ class LaunchJudge {
                      launch_.cut->InWords(),
                      {"the job", Format("{}={}", kCapabilitiesVariable, launch_.cut->arrives)},
                      CutCapabilities::Steps(launch_.corrected_commands),
-                     35});
+                     kInsufficientDriver});
     return {.in_words = "nvidia-smi at most, and no libcuda"};
   }
 

@@ -165,7 +165,7 @@ std::string JoinForShell(Command words) {
 }
 
 Result<Command> TakeSlurmOptions(Command words, Launch& launch) {
-  const bool is_batch = binary::BaseName(words[0]) == "sbatch";
+  const bool is_batch = BaseName(words[0]) == "sbatch";
   const std::string letters = std::string(kSrun.letters) + (is_batch ? "W" : "");
   const std::string flags = std::string(kSrun.words) + (is_batch ? "wait " : "");
   size_t at = 1;
@@ -205,8 +205,7 @@ Result<Command> TakeSlurmOptions(Command words, Launch& launch) {
 Result<Command> TakeDockerOptions(Command words, Launch& launch) {
   size_t at = 0;
   if (const Status found = FindVerb(words, {"run", "create"}, at); !found) return found.error();
-  launch.gpu_request =
-      binary::BaseName(words[0]) == "nvidia-docker" ? GpuRequest::kByVariables : GpuRequest::kNone;
+  launch.gpu_request = BaseName(words[0]) == "nvidia-docker" ? GpuRequest::kByVariables : GpuRequest::kNone;
   for (const Option& option : TakeOptions(words, at, kDocker)) {
     if (option.Is("env", "e")) Assign(option.value, launch);
     if (Status read = option.Is("env-file") ? AssignFromFile(option.value, launch) : Ok(); !read)

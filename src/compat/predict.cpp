@@ -9,6 +9,7 @@
 #include "binary/library_search.h"
 #include "compat/judges.h"
 #include "compat/script_reader.h"
+#include "model/cuda_versions.h"
 
 namespace gpuvet::compat {
 namespace {
@@ -33,7 +34,7 @@ std::string CommandToFetch(const Launch& launch) {
 
 // Python has no GPU code itself. Its packages are beside the folder that it is in.
 std::optional<std::string> PackagesOf(FileTree& tree, const std::string& interpreter) {
-  if (!binary::BaseName(interpreter).starts_with("python") && binary::BaseName(interpreter) != "torchrun")
+  if (!BaseName(interpreter).starts_with("python") && BaseName(interpreter) != "torchrun")
     return std::nullopt;
   const std::string prefix(binary::FolderOf(binary::FolderOf(interpreter)));
   // conda keeps their libraries one level up.
@@ -186,7 +187,7 @@ class Predictor {
         .severity = severity,
         .evidence = {options_.runs_here || !target_.known() ? "this machine" : target_.origin,
                      "The loader finds no libcuda.so.1"},
-        .cuda_error = 35};
+        .cuda_error = kInsufficientDriver};
     if (linked != program.modules.end()) {
       problem.cuda_error = 0;
       problem.error_text =

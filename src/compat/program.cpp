@@ -15,7 +15,6 @@
 namespace gpuvet::compat {
 namespace {
 
-using binary::BaseName;
 using binary::FileTree;
 using binary::JoinPath;
 

@@ -32,7 +32,7 @@ std::optional<RuntimeNeed> RuntimeOf(const Module& module) {
   const auto version_in = [](std::string_view name) {
     return name.starts_with("libcudart") ? Version::Parse(After(name, ".so.")) : std::nullopt;
   };
-  if (const auto own = version_in(binary::BaseName(module.path)); own && own->parts[2] > 0)
+  if (const auto own = version_in(BaseName(module.path)); own && own->parts[2] > 0)
     return RuntimeNeed{{own->major(), own->minor()}, true};
   for (const std::string& name : module.elf.needed) {
     // Before 11.0, the name had the minor version too.

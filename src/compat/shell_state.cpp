@@ -8,7 +8,6 @@
 namespace gpuvet::compat {
 namespace {
 
-using binary::BaseName;
 using binary::FolderOf;
 using binary::JoinPath;
 

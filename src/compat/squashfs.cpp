@@ -132,7 +132,7 @@ class Squashfs : public binary::FileTree, public std::enable_shared_from_this<Sq
     if (path == "/") return root_;
     const Result<const Listing*> listing = ListingOf(binary::FolderOf(path));
     if (!listing) return listing.error();
-    const auto entry = (*listing)->find(binary::BaseName(path));
+    const auto entry = (*listing)->find(BaseName(path));
     return entry != (*listing)->end() ? Result(entry->second) : Error{std::strerror(ENOENT), ENOENT};
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "model/cuda_versions.h"
 
 namespace gpuvet::compat {
 namespace {
@@ -12,7 +13,7 @@ constexpr size_t kMostEvidence = 10;
 std::string_view CudaErrorText(int code) {
   switch (code) {
     case 34: return "CUDA driver is a stub library";
-    case 35: return "CUDA driver version is insufficient for CUDA runtime version";
+    case kInsufficientDriver: return "CUDA driver version is insufficient for CUDA runtime version";
     case 100: return "no CUDA-capable device is detected";
     case 200: return "device kernel image is invalid";
     case 209: return "no kernel image is available for execution on the device";

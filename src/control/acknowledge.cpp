@@ -73,9 +73,7 @@ Result<Acknowledged> Acknowledge(const Snapshot& snapshot, const AckRequest& req
     device = *found;
   }
   const auto covers = [&](const std::string& id, const PciAddress& address) {
-    const auto selects = [&](const std::string& selector) { return Selects(selector, id); };
-    return (!device || address.SameDevice(device)) &&
-           (request.ids.empty() || std::ranges::any_of(request.ids, selects));
+    return (!device || address.SameDevice(device)) && (request.ids.empty() || AnySelects(request.ids, id));
   };
   Acknowledged covered;
   for (const LoggedFault& fault : snapshot.faults) {

@@ -12,12 +12,7 @@ namespace gpuvet {
 namespace {
 
 bool IsAmong(std::string_view id, std::initializer_list<std::string_view> selectors) {
-  return std::ranges::any_of(selectors, [&](std::string_view selector) { return Selects(selector, id); });
-}
-
-bool IsListed(std::string_view id, const DrainPolicy& policy) {
-  return std::ranges::any_of(policy.findings,
-                             [&](const std::string& selector) { return Selects(selector, id); });
+  return AnySelects(selectors, id);
 }
 
 bool MayStillBeStarting(std::string_view id, const Snapshot& snapshot) {
@@ -33,7 +28,7 @@ bool Drains(const Finding& finding, const Snapshot& snapshot) {
   if (finding.action == Action::kFixJob || MayStillBeStarting(finding.id, snapshot)) return false;
   // The hook's bare environment alone can cause this one.
   if (finding.id == "driver.no-library") return is_named;
-  if (finding.severity == Severity::kFail) return IsListed(finding.id, policy);
+  if (finding.severity == Severity::kFail) return AnySelects(policy.findings, finding.id);
   // A site that names a finding which never fails means its warning.
   const CatalogueEntry* entry = FindInCatalogue(finding.id);
   return is_named && finding.severity == Severity::kWarn &&
@@ -47,6 +42,8 @@ bool Passes(std::string_view id, const std::optional<PciAddress>& address, const
   };
   // A family of logged faults passes for this code whatever others the log has.
   if (IsAmong(id, {"xid", "sxid"})) return static_cast<bool>(snapshot.kernel_log);
+  // These are raised or absent, and never pass.
+  if (IsAmong(id, {"worker.stuck", "state.file"})) return true;
   // A warning, such as a fabric that is still starting, is no pass; a note is.
   const auto is_note = [&](const Finding& finding) {
     return covers(finding) && finding.severity == Severity::kInfo;
@@ -60,7 +57,7 @@ std::string WhyNotCured(std::string_view cause, bool acknowledged, const Snapsho
   const std::string id(words.size() > 1 ? words[1] : "");
   if (id.empty() || !CheckSelector(id)) return "the reason names no finding";
   // A rule that the site has taken off its list holds no node.
-  if (!IsListed(id, snapshot.settings.drain)) return {};
+  if (!AnySelects(snapshot.settings.drain.findings, id)) return {};
   std::optional<PciAddress> address;
   for (const std::string_view word : words) {
     if (!address && Contains(cause, " GPU "))
@@ -87,12 +84,7 @@ std::vector<Finding> DrainingFindings(const Snapshot& snapshot, const Report& re
   return findings;
 }
 
-bool IsTimeout(const Finding& finding, const Snapshot& snapshot) {
-  if (finding.id == "site.script" && snapshot.host && snapshot.host->scripts) {
-    return std::ranges::any_of(*snapshot.host->scripts, [&](const ScriptRun& run) {
-      return !run.exit_status && run.not_run.empty() && Contains(finding.title, run.name);
-    });
-  }
+bool IsTimeout(const Finding& finding) {
   // A worker can also be killed from outside.
   return IsAmong(finding.id, {"driver.hung", "gpu.hung", "driver.crashed", "gpu.crashed", "gpu.slow",
                               "worker.stuck", "leftover.stuck-process", "host.hung-mount"});
@@ -123,7 +115,7 @@ std::string WhyStillDrained(const DrainRecord& drain, const Snapshot& snapshot, 
   if (report.blind || !std::ranges::all_of(snapshot.gpus, &Gpu::ok)) return "not every GPU could be read";
   if (std::ranges::any_of(report.findings, [&](const Finding& finding) {
         return finding.severity != Severity::kInfo && MayStillBeStarting(finding.id, snapshot) &&
-               IsListed(finding.id, snapshot.settings.drain);
+               AnySelects(snapshot.settings.drain.findings, finding.id);
       }))
     return "a service is still starting";
   if (reason.starts_with(kResetReason)) return {};

@@ -16,7 +16,7 @@ inline constexpr std::string_view kFlappingMark = "; flapping";
 // Those that the site's list selects, except a job's own errors and services that are still starting.
 std::vector<Finding> DrainingFindings(const Snapshot& snapshot, const Report& report);
 // One sight of it proves nothing.
-bool IsTimeout(const Finding& finding, const Snapshot& snapshot);
+bool IsTimeout(const Finding& finding);
 
 // "gpuvet: xid.79 GPU 3 (0000:86:00.0) and 2 more". `sinfo -R` shows its first 20 characters.
 std::string ReasonFor(const std::vector<Finding>& findings);

@@ -1,9 +1,6 @@
 #include "control/history.h"
 
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
-#include <syslog.h>
 
 #include "base/encoding.h"
 #include "base/folders.h"
@@ -24,26 +21,29 @@ struct EventList {
   static void Describe(auto& self, auto& visit) { visit("events", self.events); }
 };
 
+Result<std::string> StoreSnapshot(const Snapshot& snapshot, int64_t kept) {
+  if (kept == 0) return std::string();
+  // It names users' programs.
+  const std::string folder = StateFolder() + "/snapshots";
+  if (const Status made = MakeFolders(StateFolder()); !made) return made.error();
+  mkdir(folder.c_str(), 0700);
+  if (const Result<Fd> own = OpenStateFile(folder, O_RDONLY | O_DIRECTORY); !own) return own.error();
+  const std::string path = Format("{}/drain-{}.json", folder, UnixTimeMs());
+  if (const Status written = WriteFileAtomically(path, WriteSnapshot(snapshot), Audience::kByUmask); !written)
+    return written.error();
+  std::vector<std::string> older = ListFolder(folder).value_or({});
+  std::erase_if(older,
+                [&](const std::string& name) { return !name.starts_with("drain-") || path.ends_with(name); });
+  for (int64_t i = 0; i <= std::ssize(older) - kept; ++i) unlink(Format("{}/{}", folder, older[i]).c_str());
+  return path;
+}
+
 }  // namespace
 
 // The user database can be on the network, so it is not asked.
 std::string WhoAmI() {
   const std::string name = EnvironmentOr("SUDO_USER", EnvironmentOr("LOGNAME", "").c_str());
   return name.empty() ? Format("uid {}", getuid()) : Format("{} (uid {})", name, getuid());
-}
-
-// syslog(3) waits for a logger that is stuck.
-void ToSyslog(const Root& root, std::string_view message) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  (root / "/dev/log").copy(address.sun_path, sizeof address.sun_path - 1);
-  const std::string line =
-      Format("<{}>gpuvet[{}]: {}", LOG_DAEMON | LOG_NOTICE, getpid(), Printable(message));
-  for (const int type : {SOCK_DGRAM, SOCK_STREAM}) {
-    const Fd logger(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (connect(logger.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) continue;
-    send(logger.get(), line.c_str(), line.size() + (type == SOCK_STREAM ? 1 : 0), MSG_NOSIGNAL);
-    return;
-  }
 }
 
 Result<std::vector<Event>> LoadHistory() {
@@ -69,21 +69,10 @@ Status RecordEvent(const Root& root, Event event) {
   return saved ? saved : saved.error().Within(Format("the {} is not in the history", event.kind));
 }
 
-Result<std::string> KeepSnapshot(const Snapshot& snapshot, int64_t kept) {
-  if (kept == 0) return std::string();
-  // It names users' programs.
-  const std::string folder = StateFolder() + "/snapshots";
-  if (const Status made = MakeFolders(StateFolder()); !made) return made.error();
-  mkdir(folder.c_str(), 0700);
-  if (const Result<Fd> own = OpenStateFile(folder, O_RDONLY | O_DIRECTORY); !own) return own.error();
-  const std::string path = Format("{}/drain-{}.json", folder, UnixTimeMs());
-  if (const Status written = WriteFileAtomically(path, WriteSnapshot(snapshot), Audience::kByUmask); !written)
-    return written.error();
-  std::vector<std::string> older = ListFolder(folder).value_or({});
-  std::erase_if(older,
-                [&](const std::string& name) { return !name.starts_with("drain-") || path.ends_with(name); });
-  for (int64_t i = 0; i <= std::ssize(older) - kept; ++i) unlink(Format("{}/{}", folder, older[i]).c_str());
-  return path;
+std::string KeepSnapshot(const Snapshot& snapshot, const Notice& notice) {
+  const Result<std::string> file = StoreSnapshot(snapshot, snapshot.settings.drain.snapshots);
+  if (!file) notice("no snapshot was saved: " + file.error().message);
+  return file.value_or("");
 }
 
 }  // namespace gpuvet

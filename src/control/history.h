@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "control/notice.h"
 #include "model/event.h"
 #include "model/snapshot.h"
 
@@ -13,11 +14,10 @@ namespace gpuvet {
 Result<std::vector<Event>> LoadHistory();
 // Gives it the time and who we are, and sends it to syslog, whether or not it can be stored.
 Status RecordEvent(const Root& root, Event event);
-// Dropped if the system's logger is not there or does not keep up.
-void ToSyslog(const Root& root, std::string_view message);
 
-// Saves it for root alone, deletes all but the newest `kept`, and returns its path.
-Result<std::string> KeepSnapshot(const Snapshot& snapshot, int64_t kept);
+// Saves it for root alone, deletes the oldest past drain.snapshots, and returns its path. Trouble is told,
+// and leaves that empty.
+std::string KeepSnapshot(const Snapshot& snapshot, const Notice& notice);
 
 std::string WhoAmI();
 

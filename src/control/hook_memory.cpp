@@ -64,18 +64,17 @@ std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& sn
         const TimeoutList before = list;
         std::erase_if(list.timeouts, [&](const Timeout& one) { return one.node == node; });
         for (const Finding& finding : findings) {
-          if (!IsTimeout(finding, snapshot)) continue;
+          if (!IsTimeout(finding)) continue;
           const auto earlier = find_in(before, finding);
           list.timeouts.push_back(
               earlier != before.timeouts.end() ? *earlier : Timeout{node, key_of(finding), SinceBootMs()});
         }
       });
-  if (!seen.saved &&
-      std::ranges::any_of(findings, [&](const Finding& one) { return IsTimeout(one, snapshot); }))
+  if (!seen.saved && std::ranges::any_of(findings, [&](const Finding& one) { return IsTimeout(one); }))
     notice("a timeout cannot be noted, so the next run may not confirm it: " + seen.saved.error().message);
   // Two runs at once see the same stall.
   std::erase_if(findings, [&](const Finding& finding) {
-    return IsTimeout(finding, snapshot) && find_in(seen.content, finding)->since_boot_ms >= began_ms;
+    return IsTimeout(finding) && find_in(seen.content, finding)->since_boot_ms >= began_ms;
   });
   return findings;
 }

@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "control/release.h"
+#include "control/notice.h"
 #include "model/finding.h"
 #include "model/snapshot.h"
 
 // What hooks and resets tell each other through the run and state folders.
 namespace gpuvet {
 
-// Without the timeouts that the run before did not see too. `began_ms` is this run's start, since boot.
+// Drops each timeout, unless the run before saw it too. `began_ms` is this run's start, since boot.
 std::vector<Finding> Confirmed(std::vector<Finding> findings, const Snapshot& snapshot,
                                const std::string& node, int64_t began_ms, const Notice& notice);
 

@@ -23,13 +23,22 @@ bool IsFresh(const SlurmNode& node) {
   return UnixTimeMs() / 1000 - node.reason_at_unix_s < kOvershootSeconds;
 }
 
-}  // namespace
-
-std::string HookRun::SaveSnapshot(const Snapshot& snapshot) const {
-  const Result<std::string> file = KeepSnapshot(snapshot, snapshot.settings.drain.snapshots);
-  if (!file) notice("no snapshot was saved: " + file.error().message);
-  return file.value_or("");
+// Since it was drained. Slurm's stamp alone will not do: a change of the reason renews it.
+bool IsAcknowledged(const SlurmNode& node) {
+  bool is_drained = false;
+  bool acknowledged = false;
+  for (const Event& event : LoadHistory().value_or({})) {
+    if (event.kind == Event::kAck) {
+      acknowledged = is_drained || event.at_unix_ms / 1000 >= node.reason_at_unix_s;
+    } else if (event.node == node.name && (event.kind == Event::kDrain || event.kind == Event::kResume)) {
+      is_drained = event.kind == Event::kDrain;
+      acknowledged = false;
+    }
+  }
+  return acknowledged;
 }
+
+}  // namespace
 
 void HookRun::Record(const char* kind, const std::string& why, const std::string& snapshot_file) const {
   if (const Status stored = RecordEvent(root, {kind, node, why, snapshot_file, "hook " + hook}); !stored)
@@ -113,7 +122,7 @@ Result<bool> NodeDrainer::Drain(const std::vector<Finding>& findings) {
     run_.notice(Format("dry run: would drain {} with the reason {}", run_.node, reason));
     return false;
   }
-  const std::string file = run_.SaveSnapshot(snapshot_);
+  const std::string file = KeepSnapshot(snapshot_, run_.notice);
   if (const Status drained = slurm_.Drain(run_.node, reason); !drained) return drained.error();
   run_.Record(Event::kDrain, reason, file);
   RememberCauses(run_.node, findings, true, run_.notice);
@@ -125,10 +134,9 @@ Result<bool> NodeDrainer::Drain(const std::vector<Finding>& findings) {
 Status NodeDrainer::ResumeIfCured(const Report& report) {
   const Result<SlurmNode> node = slurm_.Node(run_.node);
   if (!node) return node.error();
-  if (!node->drained || !IsOurs(*node)) return Ok();
-  const bool acknowledged = std::ranges::any_of(LoadHistory().value_or({}), [&](const Event& event) {
-    return event.kind == Event::kAck && event.at_unix_ms / 1000 >= node->reason_at_unix_s;
-  });
+  // A reset can have begun since this run did.
+  if (!node->drained || !IsOurs(*node) || ResetMark::IsSet()) return Ok();
+  const bool acknowledged = IsAcknowledged(*node);
   if (const std::string why =
           WhyStillDrained({node->reason, RememberedCauses(run_.node), acknowledged}, snapshot_, report);
       !why.empty()) {

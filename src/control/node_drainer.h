@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/history.h"
-#include "control/release.h"
+#include "control/notice.h"
 #include "control/slurm.h"
 #include "model/finding.h"
 
@@ -15,8 +15,7 @@ struct HookRun {
   bool dry_run = false;
   Notice notice;
 
-  // Trouble with either is told, and stops nothing.
-  [[nodiscard]] std::string SaveSnapshot(const Snapshot& snapshot) const;
+  // Trouble is told, and stops nothing.
   void Record(const char* kind, const std::string& why, const std::string& snapshot_file = {}) const;
   // By the history.
   [[nodiscard]] bool WasLastDrained() const;

@@ -16,7 +16,7 @@
 #include "base/processes.h"
 #include "base/run_program.h"
 #include "base/text.h"
-#include "worker/worker_name.h"
+#include "model/worker_name.h"
 
 namespace gpuvet {
 namespace {
@@ -95,7 +95,14 @@ Status EvictWorkers(const Notice& notice) {
   if (const std::string engine = DescribeOutsideEngine(holders); !engine.empty()) notice(engine);
   SignalAndWait(holders, SIGTERM, start + kKillAfter);
   SignalAndWait(holders, SIGKILL, start + kGiveUpAfter);
-  std::erase_if(holders, IsImpostor);
+  std::erase_if(holders, [&](const WorkerProcess& holder) {
+    // One that is stuck in closing its devices shows none either.
+    if (!IsImpostor(holder)) return false;
+    notice(
+        Format("pid {} has a worker's name and cannot be killed; it shows no open device, and is passed over",
+               holder.pid));
+    return true;
+  });
   // From inside a container the host's workers cannot be seen, and need time to notice by themselves.
   if (LinkName("/proc/self/ns/pid") != kFirstPidNamespace) SleepFor(start + kReleasePoll + 100ms - Now());
   if (holders.empty()) return Ok();
@@ -122,9 +129,7 @@ Status EvictWorkers(const Notice& notice) {
 int AwaitCommand(pid_t child, const sigset_t& watched) {
   while (true) {
     int status = 0;
-    if (waitpid(child, &status, WNOHANG) == child) {
-      return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    }
+    if (waitpid(child, &status, WNOHANG) == child) return ShellStatusOf(status);
     siginfo_t info{};
     const int number = sigwaitinfo(&watched, &info);
     // What the terminal sent has reached the command already.

@@ -1,15 +1,12 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
+#include "control/notice.h"
 #include "worker/release_lock.h"
 
 namespace gpuvet {
-
-// Tells the user something that does not stop the release.
-using Notice = std::function<void(std::string_view)>;
 
 // Gets every gpuvet worker off the driver, and keeps them off while the lock lives.
 Result<ReleaseLock> BeginRelease(const Notice& notice);

@@ -19,10 +19,10 @@ Status ResetFence::Raise(const Root& root, const Snapshot& snapshot, const Notic
   // With a reason and no drain, it is down, and takes no jobs either.
   if (node->drained || !node->reason.empty()) return Ok();
   const std::string reason(kResetReason);
-  const Result<std::string> file = KeepSnapshot(snapshot, snapshot.settings.drain.snapshots);
-  if (!file) notice("no snapshot was saved: " + file.error().message);
+  const std::string file = KeepSnapshot(snapshot, notice);
+  has_drained_ = true;  // also where the answer is lost
   if (Status drained = slurm_.Drain(node_, reason); !drained) return drained;
-  if (const Status stored = RecordEvent(root, {Event::kDrain, node_, reason, file.value_or("")}); !stored)
+  if (const Status stored = RecordEvent(root, {Event::kDrain, node_, reason, file}); !stored)
     notice(stored.error().message);
   return Ok();
 }

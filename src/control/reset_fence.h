@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "control/history.h"
-#include "control/release.h"
+#include "control/notice.h"
 #include "control/slurm.h"
 
 namespace gpuvet {
@@ -20,6 +20,7 @@ class ResetFence {
 
   // A drain that is there already is left as it is.
   Status Raise(const Root& root, const Snapshot& snapshot, const Notice& notice);
+  [[nodiscard]] bool has_drained() const { return has_drained_; }
   // Only if the drain is still the reset's own.
   Status Lower(const Root& root, const Notice& notice);
 
@@ -28,6 +29,7 @@ class ResetFence {
 
   Slurm slurm_;
   std::string node_;
+  bool has_drained_ = false;
 };
 
 }  // namespace gpuvet

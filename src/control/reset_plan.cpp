@@ -12,17 +12,12 @@ namespace {
 
 constexpr int64_t kAmpere = 8;
 
-const Gpu* Listed(const Snapshot& snapshot, const GpuId& id) {
-  const auto found = std::ranges::find_if(snapshot.gpus, [&](const Gpu& gpu) { return gpu.id.SameGpu(id); });
-  return found == snapshot.gpus.end() ? nullptr : &*found;
-}
-
 // A GPU that needs a reset may say nothing of itself, and is taken to be like its neighbours.
 std::optional<int64_t> GenerationOf(const GpuId& id, const Snapshot& snapshot) {
   const auto of = [](const Gpu& gpu) {
     return Version::Parse(gpu["compute_capability"].text().value_or(""));
   };
-  const Gpu* own = Listed(snapshot, id);
+  const Gpu* own = snapshot.Listed(id);
   if (own != nullptr && of(*own)) return of(*own)->major();
   for (const Gpu& gpu : snapshot.gpus) {
     if (of(gpu)) return of(gpu)->major();
@@ -56,7 +51,7 @@ void AddCompanions(const Snapshot& snapshot, const Holders& holders, ResetPlan& 
   const bool all =
       switch_failed || (has_switches && generation && *generation <= kAmpere && !plan.needs_fabric_manager);
   for (size_t i = 0; i < plan.gpus.size(); ++i) {
-    const Gpu* member = Listed(snapshot, plan.gpus[i]);
+    const Gpu* member = snapshot.Listed(plan.gpus[i]);
     for (const Gpu& gpu : snapshot.gpus) {
       if (plan.Covers(gpu.id) || !gpu.id.pci) continue;
       const char* why = all ? (switch_failed ? "an NVSwitch has failed, and is reset only with all GPUs"
@@ -71,8 +66,10 @@ void AddCompanions(const Snapshot& snapshot, const Holders& holders, ResetPlan& 
       plan.gpus.push_back(gpu.id);
     }
   }
-  plan.with_switches = (has_switches || switch_failed) && plan.gpus.size() >= snapshot.gpus.size() &&
-                       !plan.needs_fabric_manager;
+  const bool covers_all =
+      std::ranges::all_of(snapshot.gpus, [&](const Gpu& gpu) { return !gpu.id.pci || plan.Covers(gpu.id); });
+  plan.with_switches = (has_switches || switch_failed) && covers_all &&
+                       plan.gpus.size() >= snapshot.gpus.size() && !plan.needs_fabric_manager;
 }
 
 std::string AddressesOf(const std::vector<GpuId>& gpus) {
@@ -95,22 +92,16 @@ void AddCures(const Snapshot& snapshot, ResetPlan& plan) {
 
 // A holder of other GPUs alone is not in the way. One that has only the driver's common devices may be.
 bool IsInTheWay(const Holder& holder, const Snapshot& snapshot, const ResetPlan& plan) {
-  const auto minor_of = [&](const GpuId& id) {
-    const Gpu* gpu = Listed(snapshot, id);
-    const KnownGpu* card = FindCard(snapshot.known_gpus, id);
-    if (gpu != nullptr && (*gpu)["minor_number"].integer()) return (*gpu)["minor_number"].integer();
-    return card != nullptr && card->boot_id == snapshot.node.boot_id ? card->minor_number : std::nullopt;
-  };
   bool has_a_gpu = false;
   for (const std::string& device : holder.devices) {
     const auto minor_number = MinorOf(device);
     if (!minor_number) continue;
     has_a_gpu = true;
     const bool is_another = std::ranges::any_of(snapshot.gpus, [&](const Gpu& gpu) {
-      return minor_of(gpu.id) == minor_number && !plan.Covers(gpu.id);
+      return snapshot.MinorNumberOf(gpu.id) == minor_number && !plan.Covers(gpu.id);
     });
     if (std::ranges::any_of(plan.gpus, [&](const GpuId& id) {
-          return minor_of(id) ? minor_of(id) == minor_number : !is_another;
+          return snapshot.MinorNumberOf(id) ? snapshot.MinorNumberOf(id) == minor_number : !is_another;
         }))
       return true;
   }
@@ -169,7 +160,7 @@ Result<ResetPlan> PlanReset(const ResetRequest& request, const Snapshot& snapsho
   AddCompanions(snapshot, holders, plan);
   WeighHolders(holders, snapshot, request.stop_services, plan);
   for (const GpuId& id : plan.gpus) {
-    const Gpu* gpu = Listed(snapshot, id);
+    const Gpu* gpu = snapshot.Listed(id);
     // The driver also knows processes that /proc hides from us.
     for (size_t i = 0; gpu != nullptr && gpu->processes && i < gpu->processes->size(); ++i) {
       const GpuProcess& process = (*gpu->processes)[i];
@@ -195,7 +186,7 @@ std::vector<std::string> DoubtsAfterReset(const ResetRequest& request, const Res
                                           const Snapshot& snapshot, const Report& report) {
   std::vector<std::string> doubts;
   for (const GpuId& id : plan.gpus) {
-    const Gpu* gpu = Listed(snapshot, id);
+    const Gpu* gpu = snapshot.Listed(id);
     if (gpu == nullptr || !gpu->ok()) {
       doubts.push_back(Format("{} does not answer", id.Label()));
     } else if (request.ecc && std::ranges::count(plan.named, id) > 0 &&

@@ -6,6 +6,7 @@
 #include "base/enum_names.h"
 #include "base/format.h"
 #include "base/shell_words.h"
+#include "base/text.h"
 #include "model/host_range.h"
 
 namespace gpuvet {
@@ -72,9 +73,8 @@ Result<Route> GivenRoute(std::string_view text) {
   for (const ShellWord& word : words)
     route.words.push_back(word.text == "%h" || word.text == "{}" ? kHost : word.text);
   const auto uses = [&](const auto& names) {
-    return std::ranges::any_of(route.words, [&](std::string_view word) {
-      return std::ranges::count(names, word.substr(word.rfind('/') + 1)) > 0;
-    });
+    return std::ranges::any_of(
+        route.words, [&](std::string_view word) { return std::ranges::count(names, BaseName(word)) > 0; });
   };
   route.through_shell = uses(Names("ssh", "rsh", "pdsh", "clush"));
   if (std::ranges::any_of(route.words, [](const std::string& word) { return Contains(word, kHost); }))

@@ -25,7 +25,7 @@ constexpr int kDeepestAncestry = 8;
 pid_t SlurmdAbove() {
   pid_t pid = getppid();
   for (int depth = 0; depth < kDeepestAncestry && pid > 1; ++depth) {
-    const auto stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
+    const auto stat = ReadProcessStat(pid);
     if (!stat) break;
     if (IsNodeDaemon(pid, "slurmd") || IsNodeDaemon(pid, "slurmstepd")) return pid;
     pid = static_cast<pid_t>(stat->parent);
@@ -47,7 +47,7 @@ std::string ConfigOf(pid_t slurmd) {
 
 std::string FolderOfCommands(const DrainPolicy& policy, pid_t slurmd) {
   if (!policy.slurm_bin.empty()) return policy.slurm_bin;
-  const std::filesystem::path daemon = CanonicalPath(Format("/proc/{}/exe", slurmd));
+  const std::filesystem::path daemon = LinkTarget(Format("/proc/{}/exe", slurmd));
   std::string beside = daemon.parent_path().parent_path() / "bin";
   if (EnvironmentOr("PATH", "").empty() && slurmd != 0 && Exists(beside + "/scontrol")) return beside;
   const std::filesystem::path on_path = FindOnPath("scontrol");
@@ -137,8 +137,16 @@ Result<Slurm> Slurm::Find(const DrainPolicy& policy) {
 std::string Slurm::PathOf(std::string_view command) const { return Format("{}/{}", folder_, command); }
 
 Result<std::string> Slurm::Run(std::vector<std::string> words) const {
+  const std::string start_of_warning = words[0] + ": ";
   words[0] = PathOf(words[0]);
-  return OutputOf(words, kCommandLimit, options_);
+  const Result<std::string> output = OutputOf(words, kCommandLimit, options_);
+  if (!output) return output.error();
+  std::string answer;
+  for (std::string_view rest = *output; !rest.empty();) {
+    if (const std::string_view line = TakeUntil(rest, '\n'); !line.starts_with(start_of_warning))
+      answer.append(line).append("\n");
+  }
+  return answer;
 }
 
 Result<SlurmNode> Slurm::Node(const std::string& name) const {
@@ -183,7 +191,7 @@ std::string Slurm::OwnName() const {
   const std::string host = ReadAttribute("/proc/sys/kernel/hostname");
   const std::string aliases = Run({"scontrol", "show", "aliases"}).value_or("");
   const auto names = Words(aliases);
-  return names.size() == 1 ? std::string(names[0]) : host.substr(0, host.find('.'));
+  return names.size() == 1 ? std::string(names[0]) : BeforeFirstDot(host);
 }
 
 // Slurm counts the files of gres.conf in their natural order, or GPUs that it detected in the bus's order.
@@ -208,14 +216,16 @@ std::vector<GpuId> GpusOfSlurm(std::string_view numbers, const Snapshot& snapsho
   };
 
   std::vector<GpuId> gpus;
-  const auto consider = [&](const GpuId& id, std::optional<int64_t> minor_number) {
-    const KnownGpu* card = FindCard(snapshot.known_gpus, id);
-    if (!minor_number && card != nullptr && card->boot_id == snapshot.node.boot_id)
-      minor_number = card->minor_number;
+  const auto consider = [&](const GpuId& id) {
+    const std::optional<int64_t> minor_number = snapshot.MinorNumberOf(id);
     if (all || !minor_number || is_meant(*minor_number) || (!by_file && id.index && wanted.Has(*id.index)))
       gpus.push_back(id);
   };
-  for (const Gpu& gpu : snapshot.gpus) consider(gpu.id, gpu["minor_number"].integer());
+  for (const Gpu& gpu : snapshot.gpus) consider(gpu.id);
+  for (const KnownGpu& card : snapshot.known_gpus) {
+    if (!card.absent && card.boot_id == snapshot.node.boot_id && snapshot.Listed(card.id) == nullptr)
+      consider(card.id);
+  }
   return gpus;
 }
 

@@ -27,8 +27,8 @@ class Slurm {
 
   [[nodiscard]] Result<SlurmNode> Node(const std::string& name) const;
   [[nodiscard]] Result<std::vector<SlurmNode>> AllNodes() const;
-  // The same for each job on the node, by its id. The node's own record has no numbers for GPUs without a
-  // type.
+  // Slurm's numbers for the GPUs of each job on the node, by the job's id. The node's own record has no
+  // numbers for GPUs without a type.
   [[nodiscard]] Result<TextMap> GpusOfJobs(const std::string& name) const;
   [[nodiscard]] Status Drain(const std::string& name, const std::string& reason) const;
   // Unlike a resume, it leaves a node that is down as it is.
@@ -38,7 +38,7 @@ class Slurm {
 
   // Its commands can be installed where there is no cluster.
   [[nodiscard]] bool IsConfigured() const { return is_configured_; }
-  // Runs one of its commands, such as "squeue".
+  // Runs one of its commands, such as "squeue". Its warnings are left out.
   [[nodiscard]] Result<std::string> Run(std::vector<std::string> words) const;
   [[nodiscard]] std::string PathOf(std::string_view command) const;
 

@@ -69,7 +69,8 @@ Status StoppedServices::StopPbsMom(const Holder& holder) {
       return Error{Format("systemd would end pbs_mom's jobs with it, since {} does not have KillMode=process",
                           holder.service)};
   }
-  Stopped mom{"", holder, CanonicalPath(Format("/proc/{}/exe", pid)), ListInProc(pid, "cmdline"),
+  // The link of a program that has been replaced names no file.
+  Stopped mom{"", holder, LinkTarget(Format("/proc/{}/exe", pid)), ListInProc(pid, "cmdline"),
               ListInProc(pid, "environ")};
   if (mom.arguments.empty() || access(mom.program.c_str(), X_OK) != 0)
     return Error{"pbs_mom could not be started again, since its program has been replaced"};

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "control/release.h"
+#include "control/notice.h"
 #include "model/holders.h"
 
 namespace gpuvet {

@@ -4,6 +4,7 @@
 #include "base/encoding.h"
 #include "base/files.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "exporter/scrape.h"
 
 namespace gpuvet {
@@ -71,7 +72,7 @@ void WriteProcesses(Scrape& scrape) {
     // Saved output lists a process once for each MIG instance that it uses.
     if (!seen.emplace(process->pid, gpu).second || std::ssize(served) == scrape.options.most_processes)
       continue;
-    const std::string_view name = std::string_view(process->name).substr(process->name.rfind('/') + 1);
+    const std::string_view name = BaseName(process->name);
     served.emplace_back(process, scrape.LabelsOf(*gpu))
         .second.Add("pid", std::to_string(process->pid))
         .Add("process", Shorten(Printable(name), 64))

@@ -15,8 +15,8 @@ struct Cupti {
   Text path{};
 };
 
-// The one that was asked for, or the job's own, or one that lies beside its runtime, on the loader's path or
-// in a toolkit. Otherwise it says why not.
+// The one that was asked for, or the job's own, or one in its Python wheels, beside its runtime, in a toolkit
+// or on the loader's path. Otherwise it says why not.
 bool LoadCupti(Cupti& cupti, Text& problem);
 
 }  // namespace gpuvet::cupti

@@ -78,7 +78,12 @@ bool Selects(std::string_view selector, std::string_view id) {
 
 Status CheckSelector(std::string_view selector) {
   if (CodeOf(selector, "xid") || CodeOf(selector, "sxid")) return Ok();
+  // "xid79" and "Xid 79" are how people write it.
+  const std::string lower = Lower(selector);
+  const size_t digits = std::min(lower.find_first_of("0123456789"), lower.size());
   std::vector<std::string> ids;
+  if (const auto code = ParseInt(lower.substr(digits)); code && Contains(lower, "xid"))
+    ids.push_back(Format("{}xid.{}", lower.starts_with('s') ? "s" : "", *code));
   for (const CatalogueEntry& entry : Catalogue()) {
     if (Selects(selector, entry.id)) return Ok();
     ids.emplace_back(entry.id);

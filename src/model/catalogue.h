@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,9 @@ CatalogueEntry RecoveryEntry(int64_t recovery_action);
 
 // Whether `selector` is `id` itself or a family that it belongs to: "xid" selects "xid.79".
 bool Selects(std::string_view selector, std::string_view id);
+bool AnySelects(const auto& selectors, std::string_view id) {
+  return std::ranges::any_of(selectors, [&](std::string_view selector) { return Selects(selector, id); });
+}
 // An error, with a suggestion, if `selector` selects nothing that exists.
 Status CheckSelector(std::string_view selector);
 

@@ -9,6 +9,9 @@
 // Which driver goes with which CUDA, from the toolkit's release notes.
 namespace gpuvet {
 
+// The runtime's error, which some drivers pass on.
+inline constexpr int kInsufficientDriver = 35;
+
 struct CudaRelease {
   Version cuda;
   std::string_view driver;  // the one that it shipped with

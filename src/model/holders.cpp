@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/shell_words.h"
 #include "base/text.h"
+#include "model/worker_name.h"
 
 namespace gpuvet {
 namespace {
@@ -44,11 +45,9 @@ constexpr KnownDaemon kOwnWorker{"", "a gpuvet worker", Stopping::kByRelease, ""
 const KnownDaemon* DaemonOf(const Holder& holder) {
   constexpr size_t kNameBytes = 15;
   const std::string_view name = holder.name;
-  // No more names than a release takes for workers, or such a holder would be neither killed nor in the way.
-  const auto is_code = [](char c) { return IsLetter(c) || IsDigit(c) || c == '_' || c == '-'; };
-  const bool is_in_call = name.size() == kNameBytes && name.starts_with("gpuvet") &&
-                          Contains("@%&", name.substr(6, 1)) && std::ranges::all_of(name.substr(7), is_code);
-  if (is_in_call || name == "gpuvet-nvml" || name == "gpuvet-dcgm" || name == "gpuvet-dcgm-ext")
+  // A release ends these. One of `stress` is in the way like any job.
+  if (const auto worker = WorkerName::Parse(name);
+      worker && worker->kind->holds_driver && worker->kind != &kCudaWorker)
     return &kOwnWorker;
   const auto* found = std::ranges::find(kDaemons, name.substr(0, kNameBytes), &KnownDaemon::name);
   return found == kDaemons.end() || holder.job ? nullptr : found;
@@ -87,7 +86,7 @@ void Advise(Holder& holder) {
 }
 
 std::optional<int64_t> MinorOf(std::string_view device) {
-  device.remove_prefix(device.rfind('/') + 1);
+  device = BaseName(device);
   return Consume(device, "nvidia") && !device.starts_with('-') ? ParseInt(device) : std::nullopt;
 }
 

@@ -123,6 +123,10 @@ struct Space {
   }
 };
 
+// The detail of the first mount that is left out.
+inline constexpr std::string_view kPastMountLimit = "there are more than the limit of 500 mounts";
+inline constexpr size_t kMostMounts = 500;
+
 struct Mount {
   std::string path;
   std::string type;
@@ -290,12 +294,14 @@ struct ProcessTable {
   int64_t count = 0;
   bool only_own = false;  // /proc hides other users' processes
   std::vector<HostProcess> notable;
+  bool is_cut = false;  // more were notable than are kept
 
   bool operator==(const ProcessTable&) const = default;
   static void Describe(auto& self, auto& visit) {
     visit("count", self.count);
     visit("only_own", self.only_own);
     visit("notable", self.notable);
+    visit("is_cut", self.is_cut);
   }
 };
 

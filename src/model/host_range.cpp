@@ -15,13 +15,13 @@ bool Follows(const std::string& number, const std::string& before) {
   return value && *value < INT64_MAX && number == Format("{:0{}}", *value + 1, before.size());
 }
 
-std::string FoldNumbers(const std::vector<std::string>& numbers) {
+std::string FoldRuns(const std::vector<std::string>& numbers) {
   std::vector<std::string> ranges;
   for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
     while (last + 1 < numbers.size() && Follows(numbers[last + 1], numbers[last])) ++last;
     ranges.push_back(first == last ? numbers[first] : numbers[first] + "-" + numbers[last]);
   }
-  return numbers.size() == 1 ? numbers[0] : Format("[{}]", Join(ranges, ","));
+  return Join(ranges, ",");
 }
 
 Status Expand(const std::string& done, std::string_view rest, std::vector<std::string>& hosts) {
@@ -57,6 +57,13 @@ Status Expand(const std::string& done, std::string_view rest, std::vector<std::s
 
 }  // namespace
 
+std::string FoldNumbers(const std::set<int64_t>& numbers) {
+  std::vector<std::string> words;
+  words.reserve(numbers.size());
+  for (const int64_t number : numbers) words.push_back(std::to_string(number));
+  return FoldRuns(words);
+}
+
 Result<std::vector<std::string>> ExpandHosts(std::string_view list) {
   std::vector<std::string> hosts;
   while (!list.empty()) {
@@ -87,8 +94,10 @@ std::string FoldHosts(std::vector<std::string> hosts) {
   }
   std::vector<std::string> parts;
   parts.reserve(families.size());
-  for (const auto& [around, numbers] : families)
-    parts.push_back(numbers.empty() ? around.first : around.first + FoldNumbers(numbers) + around.second);
+  for (const auto& [around, numbers] : families) {
+    const std::string folded = numbers.size() == 1 ? numbers[0] : Format("[{}]", FoldRuns(numbers));
+    parts.push_back(numbers.empty() ? around.first : around.first + folded + around.second);
+  }
   return Join(parts, ",");
 }
 

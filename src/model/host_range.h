@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,5 +14,12 @@ namespace gpuvet {
 std::string FoldHosts(std::vector<std::string> hosts);
 // The reverse. Slurm writes lists of device files so too.
 Result<std::vector<std::string>> ExpandHosts(std::string_view list);
+
+// Ranks or pids: "0-3,7".
+std::string FoldNumbers(const std::set<int64_t>& numbers);
+template <class Number>
+std::string FoldNumbers(const std::vector<Number>& numbers) {
+  return FoldNumbers(std::set<int64_t>(numbers.begin(), numbers.end()));
+}
 
 }  // namespace gpuvet

@@ -4,6 +4,18 @@
 
 namespace gpuvet {
 
+const Gpu* Snapshot::Listed(const GpuId& id) const {
+  const auto found = std::ranges::find_if(gpus, [&](const Gpu& gpu) { return gpu.id.SameGpu(id); });
+  return found == gpus.end() ? nullptr : &*found;
+}
+
+std::optional<int64_t> Snapshot::MinorNumberOf(const GpuId& id) const {
+  if (const Gpu* gpu = Listed(id); gpu != nullptr && (*gpu)["minor_number"].integer())
+    return (*gpu)["minor_number"].integer();
+  const KnownGpu* card = FindCard(known_gpus, id);
+  return card != nullptr && card->boot_id == node.boot_id ? card->minor_number : std::nullopt;
+}
+
 GpuId Snapshot::GpuAt(const PciAddress& address) const {
   for (const Gpu& gpu : gpus) {
     if (address.SameDevice(gpu.id.pci)) return gpu.id;

@@ -192,13 +192,17 @@ struct Snapshot {
   std::string damaged_state_file;  // where one was set aside
   std::vector<StuckWorker> stuck_workers;
   Watch watch;
-  std::optional<Host> host;  // read by `check` and `snapshot`
+  std::optional<Host> host;  // if the command read the whole node
   Section<std::vector<PodDevice>> pods;
   Section<bool> job_mapping;     // whether its folder could be read
   std::optional<Job> ended_job;  // whose epilog took this
 
   // The best name that the snapshot has for the GPU at an address.
   [[nodiscard]] GpuId GpuAt(const PciAddress& address) const;
+  // Null if the driver does not list it.
+  [[nodiscard]] const Gpu* Listed(const GpuId& id) const;
+  // N of /dev/nvidiaN, as it is read now or was earlier in this boot.
+  [[nodiscard]] std::optional<int64_t> MinorNumberOf(const GpuId& id) const;
   // Each source that was tried.
   [[nodiscard]] std::vector<SourceHealth> Sources() const;
   // Withdraws the readings that are older than `max_age`, `elapsed` after the snapshot was taken.

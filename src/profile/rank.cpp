@@ -25,15 +25,6 @@ constexpr auto kLaunchers = std::to_array<Launcher>({
 
 }  // namespace
 
-TextMap VariablesOf(const std::vector<std::string>& entries) {
-  TextMap variables;
-  for (std::string_view entry : entries) {
-    const std::string_view name = TakeUntil(entry, '=');
-    variables.emplace(name, entry);
-  }
-  return variables;
-}
-
 std::optional<Rank> RankIn(const TextMap& variables) {
   const auto number_in = [&](const char* name) {
     const std::optional<int64_t> number = ParseInt(ValueIn(variables, name));

@@ -24,8 +24,6 @@ struct Rank {
   }
 };
 
-// From entries of the form "NAME=value".
-TextMap VariablesOf(const std::vector<std::string>& entries);
 std::optional<Rank> RankIn(const TextMap& variables);
 
 }  // namespace gpuvet::profile

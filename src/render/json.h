@@ -10,10 +10,12 @@
 #include "model/holders.h"
 #include "model/prediction.h"
 #include "model/snapshot.h"
+#include "model/stress_result.h"
 
 namespace gpuvet {
 
 std::string ReportAsJson(const Report& report);
+std::string StressAsJson(const StressResult& result);
 // For anyone who can reach the exporter's port: without the text of evidence, which names users' processes.
 std::string PublicReportAsJson(const Report& report);
 // The report's keys and the snapshot's, in one object.

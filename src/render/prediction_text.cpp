@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "render/report_text.h"
 
 namespace gpuvet {
@@ -25,7 +26,7 @@ std::string Files(const std::vector<CudaFile>& files, const Terminal& terminal) 
   if (files.empty()) return {};
   Table table({"FILE", "RUNTIME", "MACHINE CODE FOR SM", "PTX FOR SM"});
   for (const CudaFile& file : std::span(files).first(std::min(files.size(), kMostFilesShown))) {
-    table.Add({{file.path.substr(file.path.rfind('/') + 1)},
+    table.Add({{std::string(BaseName(file.path))},
                {OrDash(file.needs.cuda_runtime)},
                {OrDash(Join(file.needs.sm, " "))},
                {OrDash(Join(file.needs.ptx, " "))}});

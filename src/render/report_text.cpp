@@ -17,6 +17,14 @@ constexpr size_t kIndent = 6;
 
 using Group = std::span<const Finding>;
 
+// A command may differ in the GPU that it names.
+bool HasSameFix(const Finding& one, const Finding& other) {
+  return one.cause == other.cause && one.action == other.action && one.confidence == other.confidence &&
+         std::ranges::equal(one.fix, other.fix, [](const std::string& step, const std::string& others) {
+           return step == others || (step.starts_with("$ ") && others.starts_with("$ "));
+         });
+}
+
 // Neighbours that say the same of different GPUs are shown once.
 std::vector<Group> GroupsOf(Group findings, bool same_fix_only) {
   std::vector<Group> groups;
@@ -24,7 +32,7 @@ std::vector<Group> GroupsOf(Group findings, bool same_fix_only) {
     const Finding& first = findings.front();
     const auto other = std::ranges::find_if(findings.subspan(1), [&](const Finding& next) {
       return !first.gpu || !next.gpu || next.id != first.id || next.title != first.title ||
-             next.severity != first.severity || (same_fix_only && next.fix != first.fix);
+             next.severity != first.severity || (same_fix_only && !HasSameFix(first, next));
     });
     groups.emplace_back(findings.begin(), other);
     findings = {other, findings.end()};
@@ -71,7 +79,10 @@ std::string Details(Group group, const Terminal& terminal, bool from_log = false
   std::string text = terminal.Paragraph(kIndent, first.cause);
   std::vector<Evidence> shown;
   for (const Finding& finding : group) {
-    for (const Evidence& evidence : finding.evidence) {
+    for (Evidence evidence : finding.evidence) {
+      const auto has_it = [&](const Finding& one) { return std::ranges::count(one.evidence, evidence) > 0; };
+      if (!std::ranges::all_of(group, has_it))
+        evidence.source = Format("GPU {}, {}", ShortName(finding.gpu.value_or(GpuId())), evidence.source);
       if (std::ranges::count(shown, evidence) > 0) continue;
       shown.push_back(evidence);
       text += EvidenceLine(evidence, from_log, terminal);
@@ -88,7 +99,13 @@ std::string Details(Group group, const Terminal& terminal, bool from_log = false
                                 ? ""
                                 : Format(" (diagnosis: {})", NameOf(first.confidence));
   text += indent + terminal.Paint(Ink::kBold, Format("Action: {}", NameOf(first.action))) + doubt + "\n";
-  for (const std::string& step : first.fix) {
+  std::vector<std::string> steps;
+  for (size_t i = 0; i < first.fix.size(); ++i) {
+    for (const Finding& finding : group) {
+      if (&finding == &first || finding.fix[i] != steps.back()) steps.push_back(finding.fix[i]);
+    }
+  }
+  for (const std::string& step : steps) {
     // A command stays on one line, to be copied.
     text += step.starts_with("$ ") ? indent + "  " + terminal.Paint(Ink::kGreen, step) + "\n"
                                    : terminal.Paragraph(kIndent + 2, step);

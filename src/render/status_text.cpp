@@ -98,8 +98,10 @@ std::string RenderHeading(const Snapshot& snapshot, const Terminal& terminal) {
       host && host->system && host->stack && !host->system->container.empty()) {
     const bool mounted = host->stack->libcuda && host->stack->libcuda->kind != LibraryKind::kStub &&
                          driver.state != DriverState::kNoLibrary;
-    facts.push_back(
-        Format("under {} with{} the driver mounted", host->system->container, mounted ? "" : "out"));
+    const std::string& engine = host->system->container;
+    facts.push_back(Format("{} with{} the driver mounted",
+                           engine.ends_with("other") ? "in a container" : "under " + engine,
+                           mounted ? "" : "out"));
   }
   if (snapshot.taken_at_unix_ms) facts.push_back(FormatUtc(*snapshot.taken_at_unix_ms));
   const std::string& name = snapshot.node.hostname.empty() ? snapshot.origin : snapshot.node.hostname;

@@ -11,6 +11,4 @@ std::string RenderStress(const StressResult& result, const Terminal& terminal);
 std::string RenderReduceHeading(const StressResult& result);
 std::string RenderReduceRow(const ReduceRow& row);
 
-std::string StressAsJson(const StressResult& result);
-
 }  // namespace gpuvet

@@ -119,9 +119,7 @@ const std::vector<Undead>& Crew::Disband() {
   graveyard_.Finish(kGrace);
   // One that is exiting is in no call.
   const auto is_exiting = [](const Undead& undead) {
-    return ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", undead.pid)))
-        .value_or(ProcessStat())
-        .exiting;
+    return ReadProcessStat(undead.pid).value_or(ProcessStat()).exiting;
   };
   for (const Time give_up = Now() + kTimeToBeFreed;
        graveyard_.undead().size() > stuck_before && Now() < give_up &&

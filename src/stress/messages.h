@@ -100,8 +100,6 @@ inline std::string ActivityOf(const Step& step) {
 inline constexpr int kNoLibrary = -1;
 inline constexpr int kTooOld = -2;
 inline constexpr int kLeaving = -3;
-// The runtime's code, which some drivers pass on.
-inline constexpr int kInsufficientDriver = 35;
 
 inline constexpr int64_t kOldestCapability = 70;
 inline constexpr int64_t kMostRanks = 1'000'000;

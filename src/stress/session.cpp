@@ -4,6 +4,7 @@
 
 #include "base/format.h"
 #include "base/stop.h"
+#include "model/cuda_versions.h"
 #include "stress/worker/functions.h"
 
 namespace gpuvet::stress {

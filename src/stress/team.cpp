@@ -132,16 +132,6 @@ class Follower {
 
 }  // namespace
 
-std::string FoldNumbers(const std::vector<size_t>& sorted) {
-  std::vector<std::string> parts;
-  for (size_t first = 0, last = 0; first < sorted.size(); first = ++last) {
-    while (last + 1 < sorted.size() && sorted[last + 1] == sorted[last] + 1) ++last;
-    parts.push_back(first == last ? std::to_string(sorted[first])
-                                  : Format("{}-{}", sorted[first], sorted[last]));
-  }
-  return Join(parts, ",");
-}
-
 bool Follow(Session& session, const Meeting& meeting) {
   Caller caller(meeting);
   Result<Fd> socket = Error{};

@@ -87,7 +87,4 @@ class Team {
 // The part of every other task. True if the leader has taken over what it found.
 bool Follow(Session& session, const Meeting& meeting);
 
-// "0-3,7"
-std::string FoldNumbers(const std::vector<size_t>& sorted);
-
 }  // namespace gpuvet::stress

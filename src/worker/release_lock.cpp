@@ -57,7 +57,7 @@ void LookIn(const std::string& folder, ReleaseState& state) {
   if (stat(folder.c_str(), &info) != 0) return;
   // In a folder that others can write, they could make the exporter restart its workers at will.
   if ((info.st_mode & S_IWOTH) == 0)
-    state.generation ^= info.st_mtim.tv_sec * 1'000'000'000 + info.st_mtim.tv_nsec;
+    state.generation += static_cast<uint64_t>(info.st_mtim.tv_sec) * 1'000'000'000 + info.st_mtim.tv_nsec;
   for (const std::string& path : LockFilesIn(folder))
     state.active = state.active || IsHeld(path, info.st_uid);
 }

@@ -10,8 +10,8 @@
 #include "base/result.h"
 
 // A release is a file "release-*.lock" in the run folder. It counts while its maker holds a write lock on it,
-// or while the command that it names runs, and only if root or the folder's owner made it. Everyone else can
-// only ask. Each release has a file of its own, so releases may overlap and nest.
+// or while the command that it names runs, and only if root or the folder's owner made it. Other users can
+// only test for one. Each release has a file of its own, so releases may overlap and nest.
 namespace gpuvet {
 
 // `release` signals the workers itself. Commands also look for it this often, for those that it cannot reach.
@@ -20,7 +20,7 @@ inline constexpr Duration kReleasePoll = 250ms;
 struct ReleaseState {
   bool active = false;
   // Changes whenever a release begins or ends, so that one too short to be seen is noticed afterwards.
-  int64_t generation = 0;
+  uint64_t generation = 0;
 };
 
 // Looks in the default run folder as well as a moved one: a release of the node binds every user.

@@ -62,7 +62,7 @@ std::optional<int> Worker::AwaitExitStatus() const {
   for (const Time give_up = Now() + 100ms; Now() < give_up; SleepFor(1ms)) {
     siginfo_t info{};
     if (waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) != 0) break;
-    if (info.si_pid != 0) return info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : info.si_status;
+    if (info.si_pid != 0) return WaitStatusOf(info);
   }
   return std::nullopt;
 }

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "base/result.h"
+#include "model/worker_name.h"
 #include "worker/channel.h"
-#include "worker/worker_name.h"
 
 namespace gpuvet {
 

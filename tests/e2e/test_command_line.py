@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 
 from support.node import PROJECT
 from support.processes import read_proc, wait_for
-from support.scenario import LOST, MIB, REMAP_FAILED
+from support.scenario import LOST, MIB, REMAP_FAILED, REMAP_PENDING, address
 
 
 @pytest.mark.parametrize("arguments, words", [
@@ -19,6 +20,7 @@ from support.scenario import LOST, MIB, REMAP_FAILED
     (["check", "extra"], "does not take 'extra'"), (["check", "--timeout", "0"], "--timeout takes seconds"),
     (["check", "--timeout", "nan"], "--timeout takes seconds"), (["check", "--gpus", "eight"], "whole number"),
     (["check", "--only", "ecc.uncorectable"], "did you mean ecc.uncorrectable?"),
+    (["check", "--only", "xid79"], "did you mean xid.79?"),
     (["check", "--from", "/no/such/file"], "/no/such/file"), (["check", "--from", "/"], "Is a directory"),
     (["check", "--from", "/dev/zero"], "limit of 64 MiB"), (["check", "--from", "/dev/null"], "/dev/null: it is empty"),
     (["check", "--root", "/no/such/folder"], "/no/such/folder"), (["check", "--config", "/no/such.toml"], "such.toml"),
@@ -210,3 +212,35 @@ def test_help_and_version_are_also_words(node):
         return subprocess.check_output([node.binary, *arguments])
 
     assert output_of("help", "check") == output_of("check", "--help") and output_of("version") == output_of("--version")
+
+
+def test_a_commands_name_among_anothers_arguments_means_nothing(node):
+    assert node.run("snapshot", "-o", "serve", cwd=node.folder).returncode == 0 and (node.folder / "serve").exists()
+    assert node.run("profile", "-q", "echo", "hook", "npd", cwd=node.folder).stdout == "hook npd\n"
+
+
+@pytest.mark.parametrize("arguments", [["hook", "nagios", "-h"], ["help", "hook", "nagios"]])
+def test_a_hooks_help_is_no_verdict(node, arguments):
+    result = subprocess.run([node.binary, *arguments], env=node.env, capture_output=True, text=True)
+    assert result.returncode == 0 and "Examples" in result.stdout
+
+
+def test_as_process_1_it_ends_at_a_stop_signal(node, as_root):
+    node.sim.driver(fault="hang")
+    node.started.append(outer := subprocess.Popen(
+        ["unshare", "--pid", "--kill-child", "--mount-proc", *node.command("check")], env=node.env,
+        stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+    wait_for(node.workers)
+    os.kill(int(read_proc(outer.pid, f"task/{outer.pid}/children")), signal.SIGTERM)
+    assert (outer.communicate(timeout=10)[0], outer.returncode) == (b"", 128 + signal.SIGTERM)
+
+
+def test_a_finding_of_many_gpus_is_shown_once_with_what_differs(node):
+    for gpu in (1, 2):
+        node.sim.gpu(gpu, **{REMAP_PENDING: 1})
+    node.log_xid(1, 119, "one")
+    node.log_xid(2, 119, "two")
+    text = node.run("check").stdout
+    assert text.count("[memory.remap-pending]") == 1 and "GPUs 1, 2: A row remap is pending" in text
+    assert f"$ gpuvet reset -i {address(1)}\n        $ gpuvet reset -i {address(2)}\n" in text
+    assert re.search(r"\| GPU 2, .*119, two", text)

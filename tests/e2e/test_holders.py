@@ -89,3 +89,12 @@ def test_a_process_whose_files_hang_costs_only_itself(node, as_root):
         found = holders(node, "--timeout", 2)
     assert len(found["holders"]) == 10 and "did not answer in time: 5, 6, 7" in found["unseen"][0]
     wait_for(lambda: not node.workers())
+
+
+def test_a_holder_whose_memory_map_hangs_is_still_listed(node, as_root):
+    programs.invent(node, 10, devices=["/dev/nvidia0"])
+    (node.root / "proc/10/maps").symlink_to(node.folder / "hung/maps")
+    with hung_mount(node.folder / "hung"):
+        found = holders(node, "--timeout", 2)
+    assert [(holder["pid"], holder["devices"]) for holder in found["holders"]] == [(10, ["/dev/nvidia0"])]
+    wait_for(lambda: not node.workers())

@@ -166,3 +166,9 @@ def test_a_link_takes_options_where_the_scheduler_passes_no_arguments(node):
     node.log_xid(3, 79)
     result = subprocess.run(command, env=node.env, capture_output=True, text=True)
     assert result.stdout == "" and XID_79 in result.stderr
+
+
+def test_a_config_on_a_pipe_counts_in_full(node):
+    node.install(7)
+    result = node.run("hook", "torque", "--config", "-", input="[expect]\ngpus = 8\n")
+    assert result.stdout.startswith("ERROR gpuvet: gpu.missing")

@@ -1,5 +1,6 @@
 """`check` on the node around its GPUs."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ import subprocess
 
 import pytest
 
-from support import host
+from support import host, programs
 from support.host import BRIDGE, LIBRARIES, PORT
 from support.mounts import hung_mount, mounted
 from support.processes import all_pids, read_proc, wait_for
@@ -298,3 +299,27 @@ def test_a_stub_on_the_loaders_cache_is_found(whole):
     whole.write("etc/ld.so.conf", "/opt/cuda/stubs\n")
     subprocess.run(["/sbin/ldconfig", "-r", whole.root], check=True, capture_output=True)
     assert whole.check().only("libcuda.stub")["evidence"][0]["text"].endswith("/opt/cuda/stubs/libcuda.so")
+
+
+def test_a_script_behind_a_broken_link_is_named(whole):
+    whole.write("etc/gpuvet/checks.d/.keep", "")
+    (whole.root / "etc/gpuvet/checks.d/ib").symlink_to("/no/such/script")
+    assert "ib: cannot read it" in whole.check().skip_reasons("site.script")
+
+
+def test_hundreds_of_mounts_hide_no_vital_one_and_pass_nothing(whole):
+    homes = "".join(f"filer:/{user} /home/{user} nfs4 rw 0 0\n" for user in range(600))
+    whole.write("proc/self/mounts", f"/dev/sda1 / ext4 rw 0 0\n{homes}tmpfs /tmp tmpfs rw 0 0\n")
+    mounts = {mount["path"]: mount for mount in json.loads(whole.run("snapshot").stdout)["host"]["mounts"]}
+    assert mounts["/tmp"]["state"] == "ok"
+    assert "limit of 500 mounts" in whole.check().skip_reasons("host.hung-mount")
+
+
+def test_many_profilers_hide_no_stuck_process(whole):
+    programs.invent(whole, 4000)
+    whole.write("proc/4000/stat", "4000 (python3) D 1" + " 0" * 20)
+    whole.write("proc/4000/wchan", "os_acquire_rwlock_write")
+    for pid in range(5000, 5250):
+        programs.invent(whole, pid, "nsys")
+    report = whole.check()
+    assert "leftover.stuck-process" in report.ids() and "only 200" in report.skip_reasons("leftover.nsight")

@@ -180,3 +180,27 @@ def test_pbs_mom_is_stopped_and_started_so_that_its_jobs_survive(node, as_root):
     command_line = read_proc(pid, "cmdline")
     os.kill(int(pid), signal.SIGKILL)
     assert (result.returncode, first.wait(), last_argument) == (0, -signal.SIGINT, "-p") and b"-r\0" not in command_line
+
+
+def test_a_pbs_mom_whose_program_is_gone_is_left_running(node, as_root):
+    pid = programs.hold(node, "pbs_mom", node.device)
+    (node.folder / "pbs_mom").unlink()
+    result = reset(node, "-i", 0, "--yes", "--stop-services")
+    assert "has been replaced" in result.stderr and read_proc(pid, "cmdline") and calls(node) == []
+
+
+def test_gpus_that_the_driver_does_not_list_never_stand_for_all(node):
+    node.install(4)
+    node.plug("0000:c0:00.0", device_class="0x068000")
+    node.sim.list_only([0, 1])
+    named = [scenario.address(gpu) for gpu in (2, 3)]
+    assert f"--gpu-reset -i {scenario.bus_id(2)}," in reset(node, "-i", ",".join(named), "--dry-run").stdout
+
+
+def test_no_service_is_stopped_that_the_plan_did_not_show(node):
+    programs.invent(node, 40, "nvidia-persiste", 0, devices=["/dev/nvidia0"])
+    process = node.start("reset", "-i", 0, "--stop-services", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process.stdout.readline()
+    node.write("proc/40/comm", "nv-hostengine\n")
+    process.communicate(b"y\n")
+    assert (process.returncode, calls(node)) == (1, [])

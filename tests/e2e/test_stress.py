@@ -385,3 +385,8 @@ def test_a_pause_is_no_hang(gpus):
 def test_wrong_usage_is_named(gpus, arguments, complaint):
     result = gpus.run("stress", *arguments)
     assert (result.returncode, result.stdout) == (2, "") and re.search(complaint, result.stderr)
+
+
+def test_it_shuts_the_drivers_library_down(gpus):
+    assert stress(gpus, "smoke").exit_status == 0
+    assert gpus.driver_events("shutdown") == gpus.driver_events("init") != []

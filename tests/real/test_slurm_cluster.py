@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -244,4 +245,55 @@ def test_a_stored_drain_is_lifted_only_when_all_its_causes_pass(slurm):
     assert "memory.remap-pending" in slurm.gpuvet("n1", "hook", "slurm-health").stderr
     assert slurm.state("n1") == ("DRAIN", reason)
     node.sim.gpu(2, **{scenario.REMAP_PENDING: 0})
+    assert health(slurm) == WELL
+
+
+def test_a_refused_reset_leaves_the_drain_of_one_that_failed(slurm):
+    node = slurm.nodes["n1"]
+    programs.make_resettable(node)
+    programs.invent(node, 1, "systemd", 0)
+    programs.install(node, "nvidia-smi", "#!/bin/sh\nexit 1\n")
+    assert slurm.gpuvet("n1", "reset", "-i", 0, "--yes", PATH=node.env["PATH"]).returncode == 1
+    programs.invent(node, 40, "nvidia-persiste", 0, devices=["/dev/nvidia7"])
+    programs.install(node, "systemctl", "#!/bin/sh\nexit 1\n")
+    refused = slurm.gpuvet("n1", "reset", "-i", 0, "--yes", "--stop-services", PATH=node.env["PATH"])
+    assert "nothing was reset: " in refused.stderr and "systemctl exited" in refused.stderr
+    assert slurm.state("n1") == ("DRAIN", "gpuvet: reset in progress")
+
+
+def test_a_jobs_gpu_is_left_alone_when_the_driver_lists_it_no_more(slurm):
+    node = slurm.nodes["n1"]
+    programs.make_resettable(node)
+    start_job(slurm, "-w", "n1", "--gres=gpu:1")
+    node.sim.list_only([0, 1, 2])
+    refused = slurm.gpuvet("n1", "reset", "-i", scenario.address(3), "--dry-run", PATH=node.env["PATH"])
+    assert refused.returncode == 1 and "Slurm has given" in refused.stderr
+
+
+def test_slurms_warnings_are_not_taken_for_its_answer(slurm):
+    node = slurm.nodes["n1"]
+    programs.make_resettable(node)
+    with open(slurm.folder / "slurm.conf", "a") as config:
+        config.write("SlurmdDebug=99\n")
+    assert slurm.run("squeue").stderr.startswith("squeue: ")
+    assert slurm.gpuvet("n1", "reset", "-i", 0, "--dry-run", PATH=node.env["PATH"]).returncode == 0
+
+
+def test_an_acknowledgement_outlasts_a_change_of_the_reason(slurm):
+    node = slurm.nodes["n1"]
+    node.log_xid(3, 79)
+    assert health(slurm)[1].startswith("gpuvet: xid.79 GPU 3")
+    node.install(3)
+    node.boot("second")
+    node.sim.gpu(2, **{scenario.REMAP_PENDING: 1})
+    assert slurm.gpuvet("n1", "ack").returncode == 0
+    time.sleep(1)  # Slurm stamps a reason to the second
+    assert health(slurm)[1].startswith("gpuvet: memory.remap-pending")
+    node.sim.gpu(2, **{scenario.REMAP_PENDING: 0})
+    assert health(slurm) == WELL
+
+
+def test_a_drain_for_a_stuck_worker_ends_with_it(slurm):
+    slurm.nodes["n1"].write("etc/gpuvet/config.toml", '[drain]\nfindings = ["worker.stuck"]\n')
+    slurm.run("scontrol", "update", "nodename=n1", "state=drain", "reason=gpuvet: worker.stuck")
     assert health(slurm) == WELL

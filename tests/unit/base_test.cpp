@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/encoding.h"
+#include "base/shell_words.h"
 #include "base/text.h"
 #include "model/holders.h"
 #include "model/pci_address.h"
@@ -38,6 +39,14 @@ TEST(Text, NumbersAreWholeTextsOnly) {
   for (const char* text : {"", " 1", "1x", "1.0", "99999999999999999999"})
     EXPECT_FALSE(ParseInt(text)) << text;
   for (const char* text : {"nan", "inf", "1,5"}) EXPECT_FALSE(ParseDouble(text)) << text;
+}
+
+TEST(ExpandVariables, DoesAsAShellOrLeavesWhatItCannot) {
+  const TextMap set = {{"A", "/a/b"}, {"EMPTY", ""}};
+  EXPECT_EQ(ExpandVariables("${A:-${B}} ${B:-$A/x} ${B:-${C:-c}}.", set, Unset::kStays), "/a/b /a/b/x c.");
+  EXPECT_EQ(ExpandVariables("x${A:+:$A}${EMPTY:+y}${EMPTY+z}${EMPTY-w}", set, Unset::kStays), "x:/a/bz");
+  EXPECT_EQ(ExpandVariables("${A:?} ${A%/*} ${A:1} ${#A} $B ${B}", set, Unset::kStays),
+            "/a/b ${A%/*} ${A:1} ${#A} $B ${B}");
 }
 
 TEST(PciAddress, TakesEachSpelling) {

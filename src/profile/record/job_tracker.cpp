@@ -219,19 +219,19 @@ void JobTracker::WritePauses(Thread& thread) {
                                     Microseconds(std::exchange(thread.preempted_ns, 0))});
 }
 
-uint64_t JobTracker::PlaceOfWait(pid_t tid, const Thread& thread, const BlockedThread& blocked) {
+uint64_t JobTracker::PlaceOfWait(pid_t tid, const Thread& thread, const Registers& blocked) {
   Process& process = ProcessOf(thread.pid);
-  EnsureMapped(process, blocked.registers.values[kProgramCounter]);
-  const Stack stack = process.stacks.TakeNow(tid, blocked.registers);
+  EnsureMapped(process, blocked.values[kProgramCounter]);
+  const Stack stack = process.stacks.TakeNow(tid, blocked);
   Note(process.stacks.PythonProblem());
   return writer_.Intern(stack);
 }
 
 // Each look stands for the time until the next.
 void JobTracker::PollThread(pid_t tid, Thread& thread, int64_t now_ns) {
-  const std::optional<BlockedThread> blocked = LookAtBlocked(thread.pid, tid);
+  const std::optional<Registers> blocked = LookAtBlocked(thread.pid, tid);
   // Python waits for different things at one native place, but has had a CPU in between.
-  const std::string look = blocked ? Format("{} {}", blocked->registers.values[kStackPointer],
+  const std::string look = blocked ? Format("{} {}", blocked->values[kStackPointer],
                                             ReadStart(Format("/proc/{}/schedstat", tid), 64))
                                    : "";
   if (std::exchange(thread.last_look, look) == look && thread.waits_at) return;
@@ -250,7 +250,7 @@ void JobTracker::LookAtWaits() {
       PollThread(tid, thread, now_ns);
     } else if (thread.off_since_ns && !thread.preempted && !thread.waits_at &&
                now_ns - *thread.off_since_ns >= kLookAfterNs) {
-      const std::optional<BlockedThread> blocked = LookAtBlocked(thread.pid, tid);
+      const std::optional<Registers> blocked = LookAtBlocked(thread.pid, tid);
       thread.waits_at = blocked ? PlaceOfWait(tid, thread, *blocked) : 0;
       if (!blocked && !MayReadMemory(tid))
         Note(

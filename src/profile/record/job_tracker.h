@@ -68,7 +68,7 @@ class JobTracker {
   void EndWait(Thread& thread, int64_t time_ns);
   void WritePauses(Thread& thread);
   void PollThread(pid_t tid, Thread& thread, int64_t now_ns);
-  uint64_t PlaceOfWait(pid_t tid, const Thread& thread, const BlockedThread& blocked);
+  uint64_t PlaceOfWait(pid_t tid, const Thread& thread, const Registers& blocked);
 
   RecordingWriter& writer_;
   Modules& modules_;

@@ -46,7 +46,6 @@ class PerfEvents {
   ~PerfEvents();
 
   [[nodiscard]] bool sees_kernel() const { return sees_kernel_; }
-  [[nodiscard]] uint32_t stack_bytes() const { return stack_bytes_; }
   // At the first rate, each sample can end Wait(). That costs the job an interrupt more.
   void UseRate(size_t place, bool wakes_for_each);
   // `limit` is under a second. Returns early if a ring is filling up, or `wake` can be read.

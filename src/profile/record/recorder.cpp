@@ -125,8 +125,7 @@ void Recorder::FollowLoad(JobTracker& tracker, Duration elapsed) {
          static_cast<double>(rates[place]) * busy_cores > static_cast<double>(options_.most_samples_per_s))
     ++place;
   // The next sample of such a thread cannot be foreseen. On a CPU that we share with it, to wake just too
-  // early would also
-  // push that sample into the kernel's switch.
+  // early would also push that sample into the kernel's switch.
   is_woken_by_samples_ = tracker.TakePythonUnrest() && place == 0;
   perf_->UseRate(place, is_woken_by_samples_);
   if (place > 0)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "profile/record_kinds.h"
 
 namespace gpuvet::profile {
@@ -74,8 +75,7 @@ std::string Profile::PlaceOf(uint32_t node) const {
   uint32_t call = node;
   for (uint32_t outer = node; IsSystem(FunctionOf(outer)); outer = nodes[outer].parent) call = outer;
   const Frame& frame = frames[nodes[own].frame];
-  const std::string line =
-      frame.line == 0 ? "" : Format(" ({}:{})", frame.file.substr(frame.file.rfind('/') + 1), frame.line);
+  const std::string line = frame.line == 0 ? "" : Format(" ({}:{})", BaseName(frame.file), frame.line);
   return (call == own ? "" : FunctionOf(call).name + " in ") + FunctionOf(own).name + line;
 }
 

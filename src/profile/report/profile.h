@@ -19,9 +19,7 @@ struct Function {
   // "step (train.py)" for Python, and otherwise the name.
   [[nodiscard]] std::string Label() const;
   [[nodiscard]] size_t MostLabelBytes() const { return name.size() + (is_python ? home.size() + 3 : 0); }
-  [[nodiscard]] std::string_view HomeName() const {
-    return std::string_view(home).substr(home.rfind('/') + 1);
-  }
+  [[nodiscard]] std::string_view HomeName() const { return BaseName(home); }
   auto operator<=>(const Function&) const = default;
 };
 

@@ -1,3 +1,5 @@
+#include "base/text.h"
+
 #include <algorithm>
 
 #include "base/amount.h"
@@ -20,7 +22,7 @@ std::string Short(std::string_view name) { return Shorten(Printable(name), kLong
 
 std::string SourceOf(const Summary::FunctionRow& row) {
   if (row.hottest == nullptr) return std::string(row.function->HomeName());
-  return Format("{}:{}", row.hottest->file.substr(row.hottest->file.rfind('/') + 1), row.hottest->line);
+  return Format("{}:{}", BaseName(row.hottest->file), row.hottest->line);
 }
 
 class Report {

@@ -13,13 +13,6 @@ namespace {
 constexpr size_t kMostGroupsInHeadline = 4;
 constexpr size_t kMostNumbersInHeadline = 3;
 
-std::string Folded(const std::vector<int64_t>& numbers) {
-  std::vector<std::string> words;
-  words.reserve(numbers.size());
-  for (const int64_t number : numbers) words.push_back(std::to_string(number));
-  return ReplaceAll(ReplaceAll(FoldHosts(words), "[", ""), "]", "");
-}
-
 std::string OfStep(const Grouping& grouping, const std::string& step) {
   return grouping.has_several_steps && !step.empty() ? " of step " + step : "";
 }
@@ -174,12 +167,12 @@ std::string Grouping::Who(const std::vector<const ProcessLook*>& members) const 
       ranks.push_back(member->rank->number);
   }
   std::string of_ranks =
-      Format("rank{} {}{}", ranks.size() == 1 ? "" : "s", Folded(ranks), OfStep(*this, first.step));
+      Format("rank{} {}{}", ranks.size() == 1 ? "" : "s", FoldNumbers(ranks), OfStep(*this, first.step));
   if (first.role == Role::kRank) return of_ranks;
   if (first.role == Role::kHelper && !ranks.empty())
     return Format("{} of {}", Count(std::ssize(pids), "helper"), of_ranks);
   return is_one ? Format("process {} ({})", first.pid, first.name)
-                : Format("processes {} ({})", Folded(pids), first.name);
+                : Format("processes {} ({})", FoldNumbers(pids), first.name);
 }
 
 std::string Grouping::Headline() const {
@@ -208,7 +201,7 @@ std::string Grouping::Headline() const {
   if (elsewhere > 0) parts.push_back(Format("{} more elsewhere", elsewhere));
   for (const auto& [step, numbers] : missing_ranks) {
     const bool is_one = numbers.size() == 1;
-    parts.push_back(Format("rank{} {}{} {}", is_one ? "" : "s", Folded(numbers), OfStep(*this, step),
+    parts.push_back(Format("rank{} {}{} {}", is_one ? "" : "s", FoldNumbers(numbers), OfStep(*this, step),
                            has_seen_all ? (is_one ? "has exited" : "have exited")
                                         : (is_one ? "was not seen" : "were not seen")));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/text.h"
 #include "profile/report/profile.h"
 
 namespace gpuvet::profile {
@@ -17,7 +18,7 @@ constexpr auto kRuntimes =
 bool IsOfSystem(const StackFrame& frame) { return !frame.python && IsSystem({frame.function, frame.module}); }
 
 bool IsOfRuntime(const StackFrame& frame) {
-  const std::string_view name = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
+  const std::string_view name = BaseName(frame.module);
   return IsOfSystem(frame) ||
          std::ranges::any_of(kRuntimes, [&](std::string_view start) { return name.starts_with(start); });
 }
@@ -31,8 +32,7 @@ Place PlaceOf(const ThreadStack& thread) {
   if (own == frames.end()) own = frames.begin();
   const auto python = std::ranges::find(frames, true, &StackFrame::python);
   Place place{.own = (python != frames.end() ? python : own)->function};
-  if (place.own == "<module>")
-    place.own = Format("{}:{}", python->file.substr(python->file.rfind('/') + 1), python->line);
+  if (place.own == "<module>") place.own = Format("{}:{}", BaseName(python->file), python->line);
   if (own != frames.begin()) {
     place.calls_system = IsOfSystem(own[-1]);
     // A thread that runs is in and out of the C library all the time.

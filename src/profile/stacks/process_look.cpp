@@ -70,7 +70,7 @@ class Watcher {
   [[nodiscard]] bool is_traced() const { return is_traced_; }
 
   ThreadStack Look(pid_t tid) {
-    std::optional<BlockedThread> blocked = LookAtBlocked(pid_, tid);
+    std::optional<Registers> blocked = LookAtBlocked(pid_, tid);
     // One that polls is soon asleep again, and then need not be stopped.
     for (int tries = 0; !blocked && tries < 2; ++tries) {
       SleepFor(200us);
@@ -80,7 +80,7 @@ class Watcher {
     is_traced_ = is_traced_ || caught.is_refused;
     ThreadStack thread{.tid = tid, .name = ProcessName(tid), .running = !blocked && !caught.was_waiting};
     const Stack stack =
-        blocked ? stacks_.TakeNow(tid, blocked->registers)
+        blocked ? stacks_.TakeNow(tid, *blocked)
                 : stacks_.Take(tid, caught.registers, {caught.registers.values[kStackPointer], caught.stack});
     for (const Stack::Frame& frame : stack.frames) {
       if (thread.frames.size() < kMostFramesShown)
@@ -118,9 +118,7 @@ std::string SwitchesOf(pid_t pid) {
                 ValueOfKey(status, "nonvoluntary_ctxt_switches"));
 }
 
-int64_t CpuTicksOf(pid_t pid) {
-  return ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid))).value_or(ProcessStat()).cpu_ticks;
-}
+int64_t CpuTicksOf(pid_t pid) { return ReadProcessStat(pid).value_or(ProcessStat()).cpu_ticks; }
 
 Motion MotionOf(const std::vector<ThreadStack>& looks, const ThreadStack& usual, bool has_run) {
   if (!has_run && !usual.running) return Motion::kStuck;
@@ -147,7 +145,7 @@ std::vector<ThreadStack> OtherThreads(Watcher& watcher, pid_t pid, pid_t main) {
 }  // namespace
 
 std::optional<ProcessLook> Identify(pid_t pid) {
-  const std::optional<ProcessStat> stat = ParseProcessStat(ReadAttribute(Format("/proc/{}/stat", pid)));
+  const std::optional<ProcessStat> stat = ReadProcessStat(pid);
   if (!stat || stat->ended()) return std::nullopt;
   const std::string place = ReadAttribute(Format("/proc/{}/wchan", pid));
   return ProcessLook{.pid = pid,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace gpuvet::profile {
 namespace {
 
@@ -22,7 +24,7 @@ std::string OriginOf(const ProcessLook& process) {
   const std::vector<StackFrame>& frames = process.main.frames;
   const auto script =
       std::find_if(frames.rbegin(), frames.rend(), [](const StackFrame& frame) { return frame.python; });
-  return script != frames.rend() ? script->file.substr(script->file.rfind('/') + 1)
+  return script != frames.rend() ? std::string(BaseName(script->file))
          : frames.empty()        ? ""
                                  : frames.back().module;
 }

@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "base/format.h"
+#include "base/text.h"
 #include "model/host_range.h"
 #include "profile/stacks/stacks_report.h"
 
@@ -20,8 +21,8 @@ std::string FrameLines(const std::vector<StackFrame>& frames, size_t most, const
   std::string text;
   for (size_t i = 0; i < std::min(frames.size(), most); ++i) {
     const StackFrame& frame = frames[i];
-    const std::string where = frame.line > 0 ? Format("{}:{}", frame.file, frame.line)
-                                             : frame.module.substr(frame.module.rfind('/') + 1);
+    const std::string where =
+        frame.line > 0 ? Format("{}:{}", frame.file, frame.line) : std::string(BaseName(frame.module));
     text += Format("    {}  {}\n",
                    terminal.Paint(frame.python ? Ink::kCyan : Ink::kPlain,
                                   Shorten(Printable(frame.function), kLongestFrameName)),

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/text.h"
 #include "profile/unwind/frame_rules.h"
 
 namespace gpuvet::profile {
@@ -15,7 +16,7 @@ class Module {
   Module(std::string path, pid_t first_user) : path_(std::move(path)), first_user_(first_user) {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] std::string_view name() const { return std::string_view(path_).substr(path_.rfind('/') + 1); }
+  [[nodiscard]] std::string_view name() const { return BaseName(path_); }
   // Where the process that uses it has its root folder.
   [[nodiscard]] std::string root() const;
   const std::shared_ptr<MappedFile>& file();

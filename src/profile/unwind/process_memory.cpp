@@ -38,15 +38,14 @@ const std::string& MemoryView::PageOf(uint64_t address) {
 
 // "230 0x0 0x0 0x7ffd 0x7ffd 0x0 0x0 0x7ffd1c 0x7f10d3": the call, its arguments, the stack pointer and the
 // program counter.
-std::optional<BlockedThread> LookAtBlocked(pid_t pid, pid_t tid) {
+std::optional<Registers> LookAtBlocked(pid_t pid, pid_t tid) {
   const std::string text = ReadStart(Format("/proc/{}/task/{}/syscall", pid, tid), 256);
   const auto words = Words(text);
   if (words.size() < 3) return std::nullopt;
-  BlockedThread thread{ParseInt(words[0]).value_or(-1), {.known = 0}};
-  thread.registers.Set(kStackPointer,
-                       static_cast<uint64_t>(ParseInt(words[words.size() - 2], 16).value_or(0)));
-  thread.registers.Set(kProgramCounter, static_cast<uint64_t>(ParseInt(words.back(), 16).value_or(0)));
-  return thread.registers.values[kProgramCounter] != 0 ? std::optional(thread) : std::nullopt;
+  Registers registers{.known = 0};
+  registers.Set(kStackPointer, static_cast<uint64_t>(ParseInt(words[words.size() - 2], 16).value_or(0)));
+  registers.Set(kProgramCounter, static_cast<uint64_t>(ParseInt(words.back(), 16).value_or(0)));
+  return registers.values[kProgramCounter] != 0 ? std::optional(registers) : std::nullopt;
 }
 
 pid_t InnerThreadId(pid_t pid, pid_t tid) {
@@ -60,7 +59,7 @@ std::vector<pid_t> ThreadsOf(pid_t pid) {
   for (const std::string& name : ListFolder(Format("/proc/{}/task", pid)).value_or({}))
     threads.push_back(static_cast<pid_t>(ParseInt(name).value_or(0)));
   std::ranges::sort(threads, {}, [&](pid_t tid) { return std::pair(tid != pid, tid); });
-  const auto stat = ParseProcessStat(ReadStart(Format("/proc/{}/stat", pid), 1024));
+  const auto stat = ReadProcessStat(pid);
   if (stat && stat->state == 'Z') std::erase(threads, pid);
   return threads;
 }
@@ -75,7 +74,7 @@ std::vector<pid_t> FamilyOf(std::vector<pid_t> family) {
   family.assign(given.begin(), given.end());
   std::multimap<int64_t, pid_t> children;
   for (const pid_t other : ListProcesses()) {
-    const auto stat = ParseProcessStat(ReadStart(Format("/proc/{}/stat", other), 1024));
+    const auto stat = ReadProcessStat(other);
     if (stat && !given.contains(other) && other != getpid()) children.emplace(stat->parent, other);
   }
 

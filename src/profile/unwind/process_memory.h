@@ -40,12 +40,8 @@ class MemoryView {
   std::unordered_map<uint64_t, std::string> pages_;
 };
 
-struct BlockedThread {
-  int64_t system_call = -1;
-  Registers registers;
-};
 // Empty if it runs, or may not be looked at. It is not stopped for this.
-std::optional<BlockedThread> LookAtBlocked(pid_t pid, pid_t tid);
+std::optional<Registers> LookAtBlocked(pid_t pid, pid_t tid);
 // The id that the thread knows itself by, which differs in a container.
 pid_t InnerThreadId(pid_t pid, pid_t tid);
 // Those that live, the main one first.

@@ -110,7 +110,7 @@ std::string Symbols::FunctionAt(uint64_t address) const {
     if (symbol.size > 0 ? address - symbol.address < symbol.size : symbol.address >= start)
       return Demangled(symbol.name);
   }
-  const std::string_view name = binary::BaseName(path_);
+  const std::string_view name = BaseName(path_);
   return image_.elf() == nullptr ? Format("[{}]", name) : Format("{}+{:#x}", name, start.value_or(address));
 }
 

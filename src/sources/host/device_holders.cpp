@@ -35,33 +35,42 @@ struct Scan {
   std::condition_variable finished;
   std::set<int64_t> unread;
   int64_t denied = 0;
-  Holders holders;
+  std::map<int64_t, Holder> holders;
 };
 
+// Nothing here reads the process's memory.
 Holder Describe(const Root& root, int64_t pid, const OpenDevices& open) {
   const std::string folder = root / Format("/proc/{}/", pid);
-  const ProcessStat stat = ParseProcessStat(ReadAttribute(folder + "stat")).value_or(ProcessStat());
-  CgroupPlace place = PlaceOfProcess(root, pid);
+  const ProcessStat stat = ReadProcessStat(pid, root).value_or(ProcessStat());
   return {.pid = pid,
           .name = Exists(folder + "comm") ? ReadAttribute(folder + "comm") : stat.name,
           .uid = RealUidIn(ReadAttribute(folder + "status")).value_or(-1),
           .start_ticks = stat.start_ticks,
           .devices = open.devices,
-          .only_mapped = !open.has_descriptor,
-          .job = std::move(place.job),
-          .job_is_claimed = place.job_is_claimed,
-          .service = std::move(place.service),
-          .container = std::move(place.container)};
+          .only_mapped = !open.has_descriptor};
+}
+
+void AddPlace(CgroupPlace place, Holder& holder) {
+  holder.job = std::move(place.job);
+  holder.job_is_claimed = place.job_is_claimed;
+  holder.service = std::move(place.service);
+  holder.container = std::move(place.container);
 }
 
 void Work(const std::shared_ptr<Scan>& scan) {
   for (size_t i = 0; (i = scan->next++) < scan->pids.size();) {
     const int64_t pid = scan->pids[i];
-    const OpenDevices open = scan->reader.Read(pid);
-    std::optional<Holder> holder;
-    if (!open.devices.empty()) holder = Describe(scan->root, pid, open);
+    const auto publish = [&](const OpenDevices& so_far) {
+      if (so_far.devices.empty()) return;
+      Holder holder = Describe(scan->root, pid, so_far);
+      const std::lock_guard lock(scan->mutex);
+      scan->holders[pid] = std::move(holder);
+    };
+    const OpenDevices open = scan->reader.Read(pid, publish);
+    publish(open);
+    CgroupPlace place = open.devices.empty() ? CgroupPlace() : PlaceOfProcess(scan->root, pid);
     const std::lock_guard lock(scan->mutex);
-    if (holder) scan->holders.processes.push_back(std::move(*holder));
+    if (!open.devices.empty()) AddPlace(std::move(place), scan->holders[pid]);
     scan->denied += open.denied ? 1 : 0;
     scan->unread.erase(pid);
     if (scan->unread.empty()) scan->finished.notify_one();
@@ -121,12 +130,12 @@ Holders FindHolders(const Root& root, Duration limit) {
     // Each stuck process costs one thread.
     if (scan->unread.size() == before && threads++ < kMostThreads) std::thread(Work, scan).detach();
   }
-  Holders holders = scan->holders;
+  Holders holders;
+  for (const auto& entry : scan->holders) holders.processes.push_back(entry.second);
   NoteBlindSpots(*scan, holders);
   lock.unlock();
 
   holders.modules = FindModules(root);
-  std::ranges::sort(holders.processes, {}, &Holder::pid);
   for (Holder& holder : holders.processes) {
     if (holder.uid >= 0) holder.user = UserName(root, holder.uid);
     if (holder.job) holder.job->user = holder.user;

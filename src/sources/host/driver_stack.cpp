@@ -43,7 +43,7 @@ std::string VersionAfter(std::string_view text, std::string_view marker) {
   return {};
 }
 
-// The program knows best. Its log may be from before an upgrade.
+// Asks the program, since its log may be from before an upgrade.
 Section<std::string> FabricManagerVersion(const Root& root, const SurveyQuery& query) {
   constexpr std::string_view kMarker = "Fabric Manager version";
   const std::string program = FindProgram(root, "nv-fabricmanager");
@@ -110,7 +110,7 @@ bool HasDriverModule(const std::string& folder) {
   }
   for (const char* place : {"/updates", "/extra", "/weak-updates", "/kernel/drivers/video"}) {
     for (const std::string& file : FilesUnder(folder + place).value_or({})) {
-      if (Contains(binary::BaseName(file), ".ko") && IsDriverModule(binary::BaseName(file))) return true;
+      if (Contains(BaseName(file), ".ko") && IsDriverModule(BaseName(file))) return true;
     }
   }
   return false;

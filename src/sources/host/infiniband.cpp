@@ -18,7 +18,7 @@ std::string StateName(const std::string& file) {
 IbPort ReadPort(const std::string& device, const std::string& number) {
   const std::string folder = Format("{}/ports/{}/", device, number);
   const std::string rate = ReadAttribute(folder + "rate");
-  IbPort port{.name = Format("{}:{}", device.substr(device.rfind('/') + 1), number),
+  IbPort port{.name = Format("{}:{}", BaseName(device), number),
               .board = ReadAttribute(device + "/board_id"),
               .firmware_version = ReadAttribute(device + "/fw_ver"),
               .link_layer = ReadAttribute(folder + "link_layer"),

@@ -65,7 +65,7 @@ void ReadPath(std::string_view path, CgroupPlace& place) {
 // The step's daemon has the title "slurmstepd: [123.0]".
 std::optional<Job> JobOfAncestors(const Root& root, int64_t pid) {
   for (int depth = 0; depth < kDeepestStep && pid > 1; ++depth) {
-    const auto stat = ParseProcessStat(ReadAttribute(root / Format("/proc/{}/stat", pid)));
+    const auto stat = ReadProcessStat(pid, root);
     if (!stat) break;
     if (stat->name == "slurmstepd" && IsNodeDaemon(pid, stat->name, root)) {
       const std::string title = ReadStart(root / Format("/proc/{}/cmdline", pid), 256);
@@ -79,7 +79,7 @@ std::optional<Job> JobOfAncestors(const Root& root, int64_t pid) {
 
 std::optional<Job> JobOfEnvironment(const Root& root, int64_t pid) {
   // The memory of a process that is blocked in the kernel can block its reader.
-  const auto stat = ParseProcessStat(ReadAttribute(root / Format("/proc/{}/stat", pid)));
+  const auto stat = ReadProcessStat(pid, root);
   if (stat && stat->state == 'D') return std::nullopt;
   const std::string variables = ReadFile(root / Format("/proc/{}/environ", pid), 4 * kMiB).value_or("");
   std::optional<Job> job;

@@ -56,9 +56,7 @@ void LogScanner::Feed(std::string_view line) {
                                : std::string(line.data(), message.data());
   const std::string text = Shorten(Printable(Format("{}{}", time, message)), kLongestEvidence);
   if (topic)
-    KeepKernelLine(
-        {*topic, is_record ? ParseCount(std::to_string(*microseconds / 1'000'000)) : std::nullopt, text},
-        lines_);
+    KeepKernelLine({*topic, is_record ? AsCount(*microseconds / 1'000'000) : std::nullopt, text}, lines_);
   if (from_driver) Interpret(message, text);
 }
 

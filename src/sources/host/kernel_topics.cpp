@@ -11,7 +11,7 @@ constexpr int64_t kMostLinesOfTopic = 40;
 
 struct Marker {
   LogTopic topic;
-  std::string_view start;  // users can get text of their own into the middle of a message, and not here
+  std::string_view start;  // of the message, since users can get text of their own into its middle
   std::string_view part = {};
 };
 

@@ -93,7 +93,7 @@ Section<Gres> ReadGres(const Root& root, const SurveyQuery& query) {
     std::vector<TextMap> lines;
     if (const Status read = ReadSlurmLines(root, folder + "/slurm.conf", 0, lines); !read)
       return Missing::From(read.error());
-    const std::string short_name = query.hostname.substr(0, query.hostname.find('.'));
+    const std::string short_name = BeforeFirstDot(query.hostname);
     const SlurmNode node =
         FindNode(lines, {EnvironmentOr("SLURMD_NODENAME", short_name.c_str()), query.hostname});
     gres.count = node.gpus;

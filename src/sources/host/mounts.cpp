@@ -15,8 +15,6 @@
 namespace gpuvet::host {
 namespace {
 
-constexpr size_t kMostMounts = 500;
-
 // Asking an autofs mount point would mount it.
 constexpr auto kUninterestingTypes =
     Names("proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "securityfs", "pstore", "bpf",
@@ -59,9 +57,16 @@ std::vector<Mount> ParseMounts(std::string_view table) {
   std::vector<Mount> mounts;
   mounts.reserve(by_path.size());
   for (auto& entry : by_path) mounts.push_back(std::move(entry.second));
-  // Users can mount FUSE, and must not be able to crowd the others out.
-  std::ranges::stable_sort(mounts, {}, [](const Mount& mount) { return mount.type.starts_with("fuse"); });
-  mounts.resize(std::min(mounts.size(), kMostMounts));
+  // Neither users, who can mount FUSE, nor hundreds of home folders may crowd out /tmp or /scratch.
+  const auto is_fuse = [](const Mount& mount) { return mount.type.starts_with("fuse"); };
+  std::ranges::stable_sort(mounts, {}, [&](const Mount& mount) {
+    return std::pair(is_fuse(mount), std::ranges::count(mount.path, '/'));
+  });
+  if (mounts.size() > kMostMounts) {
+    mounts[kMostMounts].detail = kPastMountLimit;
+    mounts.resize(kMostMounts + (is_fuse(mounts[kMostMounts]) ? 0 : 1));
+  }
+  std::ranges::sort(mounts, {}, &Mount::path);
   return mounts;
 }
 
@@ -127,6 +132,7 @@ Section<std::vector<Mount>> ReadMounts(const Root& root, const SurveyQuery& quer
   const auto answers = std::make_shared<Answers>();
   std::vector<Mount*> asked;
   for (Mount& mount : mounts) {
+    if (mount.detail == kPastMountLimit) continue;
     if (stuck.contains(ThreadName(mount))) {
       mount.state = MountState::kHung;
       mount.detail = "an earlier check is still waiting for it";

@@ -59,8 +59,10 @@ void NameProcesses(const Root& root, std::vector<GpuProcess>& processes) {
   std::map<int64_t, std::string> users;
   for (GpuProcess& process : processes) {
     const std::string folder = root / Format("/proc/{}/", process.pid);
-    // The program alone: its arguments can hold secrets.
-    const std::string command_line = ReadFile(folder + "cmdline").value_or("");
+    // The program alone: its arguments can hold secrets. The memory of one that is blocked can block its
+    // reader.
+    const bool is_blocked = ReadProcessStat(process.pid, root).value_or(ProcessStat()).state == 'D';
+    const std::string command_line = is_blocked ? "" : ReadFile(folder + "cmdline").value_or("");
     std::string name = command_line.substr(0, std::min(command_line.find('\0'), kLongestName));
     if (name.empty()) name = ReadAttribute(folder + "comm");
     if (!name.empty()) process.name = name;

@@ -155,7 +155,8 @@ void OpenDeviceReader::ReadMappings(const std::string& process, OpenDevices& ope
   }
 }
 
-OpenDevices OpenDeviceReader::Read(int64_t pid) const {
+OpenDevices OpenDeviceReader::Read(int64_t pid,
+                                   const std::function<void(const OpenDevices&)>& before_mappings) const {
   std::string process = root_ / Format("/proc/{}", pid);
   OpenDevices open;
   if (!ReadDescriptors(process, open) && !open.denied) {
@@ -166,6 +167,7 @@ OpenDevices OpenDeviceReader::Read(int64_t pid) const {
     if (other != threads.end()) ReadDescriptors(process += "/task/" + *other, open);
   }
   open.has_descriptor = !open.devices.empty();
+  before_mappings(open);
   if (!open.denied) ReadMappings(process, open);
   std::ranges::sort(open.devices);
   return open;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -18,11 +19,14 @@ struct OpenDevices {
 };
 
 // Finds the driver's devices among one process's descriptors and mappings. A device is known by its number,
-// since a container can give it any name, and by its path where the number cannot be had.
+// since a container can give it any name, and otherwise by a path that begins /dev/nvidia.
 class OpenDeviceReader {
  public:
   explicit OpenDeviceReader(Root root);
-  [[nodiscard]] OpenDevices Read(int64_t pid) const;
+  // Reading the mappings blocks while the process has its memory locked, so `before_mappings` gets what is
+  // known by then.
+  [[nodiscard]] OpenDevices Read(int64_t pid,
+                                 const std::function<void(const OpenDevices&)>& before_mappings) const;
 
  private:
   // `link` is the entry of /proc that leads to the file. Empty if it is no device of the driver's.

@@ -75,8 +75,8 @@ bool IsConfined(const Root& root) {
   }
   const std::string cgroups = ReadAttribute(root / "/proc/self/cgroup");
   const auto in = [&](std::string_view part) { return Contains(cgroups, part); };
-  return in("/job_") || in("slurmstepd.scope/") || in("/torque/") || in("/pbs_jobs") || in("kubepods") ||
-         in("/docker/") || in("/docker-") || in("/libpod-") || in("/lxc");
+  return in("/job_") || in("slurmstepd.scope/") || in("/torque/") || in("/pbs_jobs") || in("/pbspro-") ||
+         in("kubepods") || in("/docker/") || in("/docker-") || in("/libpod-") || in("/lxc");
 }
 
 std::string SlotOf(const Root& root, const PciAddress& address) {

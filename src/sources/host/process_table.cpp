@@ -6,10 +6,10 @@
 #include "base/format.h"
 #include "base/processes.h"
 #include "base/text.h"
+#include "model/worker_name.h"
 #include "sources/host/jobs.h"
 #include "sources/host/node.h"
 #include "sources/host/survey.h"
-#include "worker/worker_name.h"
 
 namespace gpuvet::host {
 namespace {
@@ -81,8 +81,12 @@ class TableReader {
     if (pids.empty()) return Missing{Absence::kUnsupported, root_ / "/proc shows no processes"};
     std::ranges::sort(pids, std::greater(), [&](int64_t pid) { return stats_[pid].start_ticks; });
     ProcessTable table{.count = std::ssize(pids), .only_own = !stats_.contains(1) && root_.folder().empty()};
+    // Any user can start processes with a tool's name, and those must not crowd out one that is stuck.
+    std::ranges::stable_sort(pids, {}, [&](int64_t pid) { return stats_[pid].state != 'D'; });
     for (const int64_t pid : pids) {
-      auto process = table.notable.size() < kMostNotable ? IfNotable(pid, stats_[pid]) : std::nullopt;
+      auto process = IfNotable(pid, stats_[pid]);
+      table.is_cut = process && table.notable.size() == kMostNotable;
+      if (table.is_cut) break;
       if (process) table.notable.push_back(std::move(*process));
     }
     std::ranges::sort(table.notable, {}, &HostProcess::pid);
@@ -132,8 +136,7 @@ class TableReader {
     if (!by_name && !worth_a_look) return nullptr;
     const std::string line =
         stat.state == 'D' ? "" : ReplaceAll(FileOf(pid, "cmdline"), std::string(1, '\0'), " ");
-    std::string_view program = std::string_view(line).substr(0, line.find(' '));
-    program.remove_prefix(program.rfind('/') + 1);
+    const std::string_view program = BaseName(std::string_view(line).substr(0, line.find(' ')));
     const auto* known = std::ranges::find_if(kKnownPrograms, [&](const KnownProgram& candidate) {
       return (has_name(candidate) || IsNamed(program, candidate)) && Contains(line, candidate.argument);
     });

@@ -48,9 +48,12 @@ Section<std::vector<ScriptRun>> RunSiteScripts(const Root& root, const SurveyQue
   std::vector<ScriptRun> scripts;
   for (const std::string& name : names.value_or({})) {
     const std::string path = Format("{}/{}", folder, name);
-    if (struct stat info{}; IsLeftBehind(name) || stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode))
+    if (IsLeftBehind(name)) continue;
+    if (struct stat info{}; stat(path.c_str(), &info) != 0) {
+      scripts.push_back({name, SystemError("cannot read it").message});
+    } else if (!S_ISREG(info.st_mode)) {
       continue;
-    if (query.driver_released) {
+    } else if (query.driver_released) {
       scripts.push_back({name, "the driver is released, and a script might open it"});
     } else if (running.size() >= kMostScripts) {
       scripts.push_back({name, Format("there are more than the limit of {} scripts", kMostScripts)});

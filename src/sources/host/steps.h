@@ -5,11 +5,11 @@
 
 #include "model/holders.h"
 #include "model/snapshot.h"
+#include "model/worker_name.h"
 #include "sources/host/jobs.h"
 #include "sources/host/kernel_log.h"
 #include "sources/host/state_files.h"
 #include "sources/host/survey.h"
-#include "worker/worker_name.h"
 
 // What the host worker can be asked. A request is a StepHeader and the step's input; the reply is its output.
 namespace gpuvet::host {

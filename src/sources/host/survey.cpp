@@ -59,8 +59,9 @@ std::string FindProgram(const Root& root, std::string_view name) {
   return {};
 }
 
-std::optional<int64_t> ParseCount(std::string_view text) {
-  const auto count = ParseInt(text);
+std::optional<int64_t> ParseCount(std::string_view text) { return AsCount(ParseInt(text)); }
+
+std::optional<int64_t> AsCount(std::optional<int64_t> count) {
   return count >= 0 ? std::optional(std::min(*count, kLargestCount)) : std::nullopt;
 }
 

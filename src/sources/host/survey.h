@@ -50,5 +50,6 @@ std::string WithoutSecrets(std::string_view options, char separator);
 std::string FindProgram(const Root& root, std::string_view name);
 // A count from a file. A snapshot could not hold a larger one.
 std::optional<int64_t> ParseCount(std::string_view text);
+std::optional<int64_t> AsCount(std::optional<int64_t> count);
 
 }  // namespace gpuvet::host

@@ -87,7 +87,7 @@ void AddMemoryErrors(const Root& root, System& system) {
   for (const std::string& name : ListFolder(controllers).value_or({})) {
     const auto add = [&](const char* file, std::optional<int64_t>& sum) {
       if (const auto count = ParseCount(ReadAttribute(Format("{}/{}/{}", controllers, name, file))))
-        sum = ParseCount(std::to_string(sum.value_or(0) + *count));
+        sum = AsCount(sum.value_or(0) + *count);
     };
     add("ce_count", system.corrected_memory_errors);
     add("ue_count", system.uncorrected_memory_errors);

@@ -26,8 +26,8 @@ class DevicePass {
   [[nodiscard]] Device device() const { return device_; }
 
   // The error that ended the pass: the GPU is lost, or the driver has gone. No call is made after it.
-  [[nodiscard]] bool ended() const { return !fatal_; }
   [[nodiscard]] const Outcome& fatal() const { return fatal_; }
+  [[nodiscard]] bool ended() const { return !fatal_; }
   [[nodiscard]] const Outcome& first_failure() const { return first_failure_; }
   [[nodiscard]] bool reset_required() const { return reset_required_; }
 

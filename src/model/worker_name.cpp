@@ -1,4 +1,4 @@
-#include "worker/worker_name.h"
+#include "model/worker_name.h"
 
 #include "base/text.h"
 
