@@ -65,6 +65,8 @@ std::string ExpandToDepth(std::string_view text, const TextMap& environment, Uns
     const std::string name(text.substr(0, VariableNameSize(text)));
     text.remove_prefix(name.size());
     std::string_view operation = braced ? TakeBraced(text) : "";
+    // An array is kept as one value, so all of it can be given, and no single element.
+    if (!Consume(operation, "[@]")) Consume(operation, "[*]");
     const std::string value = ValueIn(environment, name);
     const bool is_known = environment.contains(name) || unset == Unset::kIsEmpty;
     const bool is_set = Consume(operation, ":") ? !value.empty() : environment.contains(name);

@@ -22,7 +22,7 @@ std::optional<ShellWord> FirstShellWord(std::string_view text);
 size_t VariableNameSize(std::string_view text);
 inline constexpr size_t kLongestVariable = 65'536;
 enum class Unset { kIsEmpty, kStays };
-// Replaces $NAME, ${NAME}, ${NAME:-value}, ${NAME:+value} and their like, and cuts the result at
+// Replaces $NAME, ${NAME}, ${NAME[@]}, ${NAME:-value}, ${NAME:+value} and their like, and cuts the result at
 // kLongestVariable. Operators that edit a value, as in ${NAME%/*}, stay as they are written.
 std::string ExpandVariables(std::string_view text, const TextMap& environment, Unset unset);
 // In quotes, if a shell needs them to read it back as one word.

@@ -33,7 +33,7 @@ Status ScriptReader::TakeWords(const TextMap& variables, std::vector<std::string
       return Error{Format("its variables grow past the limit of {} MiB", kMostGrownBytes / kMiB)};
     // What a bare variable or an array holds is split again.
     const bool splits = (written.starts_with('$') && !Contains(written, "\"") && !Contains(written, "(")) ||
-                        Contains(written, "[@]}");
+                        Contains(written, "[@]");
     for (const std::string_view part : splits ? Words(text) : std::vector<std::string_view>{text})
       words.emplace_back(part);
     if (words.size() > kMostWordsOfCommand)
