@@ -8,7 +8,7 @@ import pytest
 from support.abi import declared, first_known, read_ours, refuted, same_members, same_parameters, shouted
 from support.real import CUPTIS, LIBCUDAS, PARTS, toolkit
 
-STRESS = ("stress/worker/abi.h", "stress/worker/functions.h", "stress/messages.h")
+STRESS = ("stress/worker/abi.h", "stress/worker/functions.h", "model/cuda_versions.h")
 TRACER = "inject/cupti_abi.h"
 NO_MISTAKE = ("", "")
 CUPTI_HEADERS = {
@@ -41,7 +41,7 @@ def stress_claims(abi, functions, major):
             real = "CU" + name.lower() if library == "cu" else library + name
             yield f"sizeof({library}::{name}) == sizeof({real})"
             yield from same_members(f"{library}::{name}", real, members)
-    yield "stress::kInsufficientDriver == cudaErrorInsufficientDriver"
+    yield "kInsufficientDriver == cudaErrorInsufficientDriver"
     for library, name in stress_calls(functions):
         yield same_parameters(f"{library}::k{name}", library + name)
         # A name that the header replaces is, in the driver, a function of 2010 with 32-bit addresses.
