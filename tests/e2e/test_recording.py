@@ -28,8 +28,10 @@ def function(report, name):
 def test_a_known_split_is_measured_within_three_points(profiler, way, mode, job, names):
     needs_root()
     profiler.use(way)
-    report = profiler.report(profiler.record(*job, mode, 1500))
-    assert assert_split(totals(report), names) == pytest.approx(1.5, rel=0.15)
+    # The timer takes a quarter as many samples.
+    length_ms = 3000 if way == "fallback" else 1500
+    report = profiler.report(profiler.record(*job, mode, length_ms))
+    assert assert_split(totals(report), names) == pytest.approx(length_ms / 1000, rel=0.15)
     assert report["cut_stacks"] <= 0.02 * report["samples"]
     assert report["recordings"][0]["sampler"] == ("timer" if way == "fallback" else "perf")
     assert ("falling back to the CPU-time timer" in profiler.last.stderr) == (way == "fallback")

@@ -23,18 +23,35 @@ volatile uint64_t sink = 1;
 int64_t total_ms = 0;
 bool is_fixed_work = false;  // it times 50 pieces of work, which must not follow the clock
 
-int64_t CpuUs() {
+int64_t NowUs(clockid_t clock) {
   timespec now{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  clock_gettime(clock, &now);
   return now.tv_sec * 1'000'000 + now.tv_nsec / 1000;
 }
+
+// Reading the CPU clock lets the scheduler switch between two ticks, which hides a thread from the timer
+// sampler. So it is read only when the wall clock says that the time can be up.
+class CpuBudget {
+ public:
+  explicit CpuBudget(int64_t us) : end_us_(NowUs(CLOCK_THREAD_CPUTIME_ID) + us) {}
+
+  bool IsLeft() {
+    const int64_t wall_us = NowUs(CLOCK_MONOTONIC);
+    if (wall_us >= next_look_us_) next_look_us_ = wall_us + end_us_ - NowUs(CLOCK_THREAD_CPUTIME_ID);
+    return wall_us < next_look_us_;
+  }
+
+ private:
+  int64_t end_us_;
+  int64_t next_look_us_ = 0;
+};
 
 }  // namespace
 
 OWN_FRAME uint64_t Spin(int64_t percent) {
   uint64_t value = sink;
-  const int64_t end_us = CpuUs() + total_ms * percent * 10;
-  for (int64_t round = 0; is_fixed_work ? round < total_ms * percent / 20 : CpuUs() < end_us; ++round) {
+  CpuBudget budget(total_ms * percent * 10);
+  for (int64_t round = 0; is_fixed_work ? round < total_ms * percent / 20 : budget.IsLeft(); ++round) {
     for (int i = 0; i < 100'000; ++i) value = value * 6364136223846793005 + (value >> 7);
   }
   return value;

@@ -13,8 +13,13 @@ MODE, TOTAL_MS = sys.argv[1], int(sys.argv[2])
 
 def spin(percent):
     end = time.thread_time() + TOTAL_MS * percent / 1e5
-    rounds = value = 0
-    while rounds < TOTAL_MS * percent // 20 if MODE == "fixed" else time.thread_time() < end:
+    rounds = value = next_look = 0
+    while MODE != "fixed" or rounds < TOTAL_MS * percent // 20:
+        if MODE != "fixed" and time.monotonic() >= next_look:
+            left = end - time.thread_time()
+            if left <= 0:
+                break
+            next_look = time.monotonic() + left
         rounds += 1
         for number in range(4000):
             value = (value + number) % 1000003

@@ -45,11 +45,13 @@ def output_of(profiler, *command, **options):
 
 
 @pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
-@pytest.mark.parametrize("mode, sampler", [("plain", "perf"), ("threads", "perf"), ("forks", "timer")])
-def test_each_python_gives_its_frames_and_lines(profiler, version, mode, sampler):
-    path = profiler.record("--sampler", sampler, PARTS / f"python-{version}/bin/python", "split.py", mode, 1000)
+@pytest.mark.parametrize(
+    "mode, sampler, length_ms", [("plain", "perf", 1000), ("threads", "perf", 1000), ("forks", "timer", 3000)]
+)
+def test_each_python_gives_its_frames_and_lines(profiler, version, mode, sampler, length_ms):
+    path = profiler.record("--sampler", sampler, PARTS / f"python-{version}/bin/python", "split.py", mode, length_ms)
     report = profiler.report(path)
-    assert assert_split(totals(report), PYTHON) == pytest.approx(1, rel=0.15)
+    assert assert_split(totals(report), PYTHON) == pytest.approx(length_ms / 1000, rel=0.15)
     (sixty,) = [row for row in report["functions"] if row["name"] == "sixty"]
     assert "the line of sixty" in (profiler.folder / "split.py").read_text().splitlines()[sixty["line"] - 1]
     assert ("Größe.ten" if version >= "3.11" and len(version) == 4 else "ten") in dict(totals(report))
