@@ -35,6 +35,8 @@ Error Damaged(int code) {
               : Format("its squashfs is damaged (libsquashfs error {})", code)};
 }
 
+Error TooManyFiles() { return {Format("it has more than the limit of {} files", kMostNames)}; }
+
 // The library's file, on top of a blob.
 struct Device : sqfs_file_t {
   explicit Device(BlobPtr file) : sqfs_file_t{}, blob(std::move(file)) {
@@ -67,6 +69,9 @@ class Squashfs : public binary::FileTree, public std::enable_shared_from_this<Sq
   Status Start() {
     if (const int code = sqfs_super_read(&super_, &device_); code != 0) return Damaged(code);
     if (Status whole = device_.blob->CheckRange(0, super_.bytes_used); !whole) return whole;
+    // The library allocates the table of fragments before it reads it. Each fragment ends at least one file.
+    if (super_.fragment_entry_count > super_.inode_count) return Damaged(SQFS_ERROR_OUT_OF_BOUNDS);
+    if (super_.fragment_entry_count > kMostNames) return TooManyFiles();
     sqfs_compressor_t* compressor = LzoCompressor();
     if (super_.compression_id != SQFS_COMP_LZO) {
       sqfs_compressor_config_t config{};
@@ -147,7 +152,7 @@ class Squashfs : public binary::FileTree, public std::enable_shared_from_this<Sq
       const Owned<sqfs_dir_entry_t> owned(entry, sqfs_free);
       const std::string name(reinterpret_cast<const char*>(entry->name));
       sqfs_inode_generic_t* child = nullptr;
-      if (++names_ > kMostNames) return Error{Format("it has more than the limit of {} files", kMostNames)};
+      if (++names_ > kMostNames) return TooManyFiles();
       if (name.empty() || name == "." || name == ".." || name.find('/') != std::string::npos)
         return Damaged(SQFS_ERROR_CORRUPTED);
       if ((code = sqfs_dir_reader_get_inode(folders_.get(), &child)) == 0)
