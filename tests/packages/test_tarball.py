@@ -90,10 +90,12 @@ def test_profile(root, sampler):
 def test_serve_as_an_ordinary_user(node, root):
     log = node.folder / "serve.log"
     command = [
+        # A change of user undoes --kill-child, so an outer namespace that stays root's ends the server.
+        *("unshare", "--pid", "--kill-child"),
         "unshare",
         "--mount",
         "--pid",
-        "--kill-child",
+        "--fork",
         f"--root={root}",
         "--mount-proc",
         f"--setuid={NOBODY}",
