@@ -8,11 +8,18 @@
 
 static volatile int sink;
 
+static double seconds_on(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+/* Seldom reads the CPU clock, for the same reason as CpuBudget in split.cpp. */
 static void work(double seconds) {
-  struct timespec now = {0};
-  while (now.tv_sec + now.tv_nsec / 1e9 < seconds) {
-    for (int i = 0; i < 10000; ++i) sink = i;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  for (double left; (left = seconds - seconds_on(CLOCK_THREAD_CPUTIME_ID)) > 0;) {
+    for (const double end = seconds_on(CLOCK_MONOTONIC) + left; seconds_on(CLOCK_MONOTONIC) < end;) {
+      for (int i = 0; i < 10000; ++i) sink = i;
+    }
   }
 }
 
