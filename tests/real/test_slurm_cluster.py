@@ -216,6 +216,28 @@ def test_a_reset_keeps_jobs_off_and_leaves_a_jobs_gpu_alone(slurm):
     assert (slurm.folder / "during").read_text() == "gpuvet: reset in progress\n" and slurm.state("n1") == WELL
 
 
+def test_a_health_check_that_began_before_a_reset_leaves_its_drain(slurm):
+    node = slurm.nodes["n1"]
+    programs.make_resettable(node)
+    programs.invent(node, 1, "systemd", 0)
+
+    def wait(name):
+        return f"until [ -e {name} ]; do sleep 0.02; done"
+
+    # Only the health check's call is held up, until the reset has drained the node.
+    programs.install(node, "scontrol", f"""#!/bin/sh
+[ -e asked ] || {{ touch asked; {wait('resetting')}; }}
+exec /usr/bin/scontrol "$@"
+""")
+    (node.folder / "bin/squeue").symlink_to("/usr/bin/squeue")
+    programs.install(node, "nvidia-smi",
+                     f"#!/bin/sh\ntouch resetting; {wait('checked')}; sinfo -hn n1 -o %E > during\n")
+    result = slurm.run("sh", "-c", f"(./health; touch checked) & {wait('asked')}; ./gpuvet reset -i 0 --yes",
+                       SLURMD_NODENAME="n1", PATH=node.env["PATH"])
+    assert result.returncode == 0 and slurm.runs("n1") == ["health 0"] and (slurm.folder / "n1.log").read_text() == ""
+    assert (slurm.folder / "during").read_text() == "gpuvet: reset in progress\n" and slurm.state("n1") == WELL
+
+
 @pytest.mark.parametrize("in_job", [True, False])
 def test_fleet_finds_the_one_odd_node(slurm, in_job):
     slurm.nodes["n2"].sim.every_gpu(vbios="96.00.00.00.09")
