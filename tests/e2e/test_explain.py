@@ -118,6 +118,16 @@ def test_a_folder_and_standard_input_are_read_together(node):
     ]
 
 
+def test_a_file_in_a_folder_that_may_not_be_read_is_named(node, as_root):
+    node.write("logs/open", XID_79)
+    node.write("logs/private", NO_KERNEL)
+    (node.root / "logs/private").chmod(0o600)
+    options = node.as_nobody()
+    result = node.run("explain", "--json", node.root / "logs", **options)
+    assert result.returncode == 1 and "logs/private: Permission denied" in result.stderr
+    assert "logs/private" in str(json.loads(result.stdout)["skipped"])
+
+
 def test_a_cut_off_archive_gives_what_it_holds_and_says_so(node):
     noise = random.Random(2).randbytes(20_000).hex()
     for text, status in ((f"{XID_79}\n{noise}", 1), (noise, 2)):

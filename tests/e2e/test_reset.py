@@ -151,7 +151,8 @@ def test_services_are_started_again_however_it_ends(node, as_root, ending):
     if isinstance(ending, signal.Signals):
         wait_for(lambda: RESET_0 in calls(node))
         assert node.run("hook", "torque").stdout == "ERROR gpuvet: reset in progress\n"
-        assert "released" in reset(node, "-i", 1, "--yes").stderr
+        second = reset(node, "-i", 1, "--yes")
+        assert second.returncode == 2 and "released" in second.stderr
         process.send_signal(ending)
     assert process.wait(15) == {"success": 0, "deadline": 1}.get(ending, -getattr(ending, "value", 0))
     assert calls(node) == [f"systemctl stop {unit}", RESET_0, f"systemctl start {unit}"]
