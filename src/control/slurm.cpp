@@ -114,9 +114,13 @@ Result<Slurm> Slurm::Find(const DrainPolicy& policy) {
   const pid_t slurmd = FindSlurmd();
   Slurm slurm;
   slurm.folder_ = FolderOfCommands(policy, slurmd);
-  if (slurm.folder_.empty() || !Exists(slurm.PathOf("scontrol")))
+  if (slurm.folder_.empty() || !Exists(slurm.PathOf("scontrol"))) {
+    if (!policy.slurm_bin.empty())
+      return Error{
+          Format("Slurm's scontrol was not found in {}, the slurm_bin of the config file", policy.slurm_bin)};
     return Error{
         "Slurm's scontrol was not found: name its folder as slurm_bin under [drain] in the config file"};
+  }
   std::string config = policy.slurm_conf.empty() ? EnvironmentOr("SLURM_CONF", "") : policy.slurm_conf;
   if (config.empty() && slurmd != 0) config = ConfigOf(slurmd);
   slurm.options_ = {.environment = OwnEnvironment(), .most_output = kLongestOutput};

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -157,6 +158,28 @@ def test_status_in_torques_format(node):
 def test_a_mistyped_hook_fails_no_prolog(node):
     results = [node.run("hook", "slurm-prolg", env={**node.env, **more}) for more in ({}, {"SLURMD_NODENAME": "n1"})]
     assert [result.returncode for result in results] == [2, 0] and "did you mean slurm-prolog" in results[1].stderr
+
+
+def slurm_health_with(node, drain_table):
+    """On a sick node whose PATH and SLURM_CONF lead to another Slurm than the one in its folder `named`."""
+    (node.folder / "calls").touch()
+    (node.folder / "named").mkdir()
+    script = f'#!/bin/sh\necho "$0 $SLURM_CONF" >> {node.folder}/calls\nexit 1\n'
+    shutil.copy(programs.install(node, "scontrol", script), node.folder / "named")
+    node.write("etc/gpuvet/config.toml", f"[drain]\n{drain_table}\n")
+    node.log_xid(3, 79)
+    return node.run("hook", "slurm-health", env={**node.env, "SLURMD_NODENAME": "n1", "SLURM_CONF": "/inherited"})
+
+
+def test_the_slurm_that_the_config_names_comes_before_the_environments(node):
+    slurm_health_with(node, f'slurm_bin = "{node.folder}/named"\nslurm_conf = "/named.conf"')
+    assert set(programs.calls(node)) == {f"{node.folder}/named/scontrol /named.conf"}
+
+
+def test_a_slurm_bin_without_scontrol_is_named_and_no_other_slurm_is_called(node):
+    result = slurm_health_with(node, f'slurm_bin = "{node.folder}/mistyped"')
+    assert (result.returncode, programs.calls(node)) == (0, [])
+    assert f"not found in {node.folder}/mistyped, the slurm_bin" in result.stderr and XID_79 in result.stderr
 
 
 def test_a_link_takes_options_where_the_scheduler_passes_no_arguments(node):
