@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(gpuvet VERSION 0.1.0 LANGUAGES CXX)
 
 option(GPUVET_TESTS "Build the unit tests and the simulated driver" OFF)
-set(GPUVET_SANITIZE "" CACHE STRING "address, which takes clang and adds UBSan and the fuzzers; or thread")
+set(GPUVET_SANITIZE "" CACHE STRING "With clang: address, which adds UBSan and the fuzzers; or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -24,7 +24,7 @@ find_package(Threads REQUIRED)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 if(GPUVET_SANITIZE STREQUAL "thread")
-  add_compile_options(-O0 -g1 -fsanitize=thread -Wno-tsan)
+  add_compile_options(-O0 -g1 -fsanitize=thread)
   add_link_options(-fsanitize=thread)
 elseif(GPUVET_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
@@ -37,8 +37,8 @@ else()
 endif()
 
 # Most of a file's time to build and to lint is that of its headers, so a folder's files are compiled in batches.
-# Private names must therefore differ within a folder.
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 13)
+# Private names must therefore differ within a folder. A whole folder at once is a third cheaper, but slow to build again.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 13 CACHE STRING "Files in a batch, or 0 for a whole folder")
 
 # One library for each folder of src/, with the folders that it may use.
 function(gpuvet_folder name)

@@ -5,6 +5,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuvet
 PYTHON = $(shell /usr/bin/python3 -c 'import pytest' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 # With qemu's -L, a walk from / would begin in that folder.
 ON_AARCH64 := qemu-aarch64 /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 --library-path /usr/aarch64-linux-gnu/lib
+FOR_SANITIZERS := -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
 CXX_FILES = $(shell find src tests bench -name '*.cpp' -o -name '*.h' -o -name '*.cu')
 
 export GPUVET_CACHE := $(CACHE)
@@ -33,8 +34,7 @@ test: test-programs
 
 sanitize-programs:
 	@scripts/install-packages build test sanitize
-	@cmake -S . -B $(BUILD)/address -G Ninja --log-level=WARNING -DGPUVET_TESTS=ON -DGPUVET_SANITIZE=address \
-	  -DCMAKE_CXX_COMPILER=clang++
+	@cmake -S . -B $(BUILD)/address $(FOR_SANITIZERS) -DGPUVET_TESTS=ON -DGPUVET_SANITIZE=address
 	@cmake --build $(BUILD)/address --target unit_tests fuzzer
 
 test-sanitize: sanitize-programs
@@ -45,8 +45,8 @@ fuzz: sanitize-programs
 	FUZZ_SECONDS=$(or $(SECONDS),600) $(PYTHON) -m pytest -q -s tests/fuzz -k '$(PARSER)'
 
 thread-programs:
-	@scripts/install-packages build test
-	@cmake -S . -B $(BUILD)/thread -G Ninja --log-level=WARNING -DGPUVET_SANITIZE=thread
+	@scripts/install-packages build test sanitize
+	@cmake -S . -B $(BUILD)/thread $(FOR_SANITIZERS) -DGPUVET_SANITIZE=thread
 	@cmake --build $(BUILD)/thread --target gpuvet
 
 test-threads: test-programs thread-programs
