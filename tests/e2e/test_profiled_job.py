@@ -150,7 +150,7 @@ def test_20_profilers_at_once_each_see_their_own_job(profiler, way):
     assert [process.wait(120) for process in runs] == [0] * 20
     for i in range(20):
         report = profiler.report(f"{i}.profile")
-        assert assert_split(totals(report), NATIVE) == pytest.approx(0.5 + i / 100, rel=0.2)
+        profiler.assert_timed_split(totals(report), NATIVE, 0.5 + i / 100, tolerance=0.2)
         assert len(report["threads"]) == 1
 
 

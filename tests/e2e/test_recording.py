@@ -31,7 +31,7 @@ def test_a_known_split_is_measured_within_three_points(profiler, way, mode, job,
     # The timer takes a quarter as many samples.
     length_ms = 3000 if way == "fallback" else 1500
     report = profiler.report(profiler.record(*job, mode, length_ms))
-    assert assert_split(totals(report), names) == pytest.approx(length_ms / 1000, rel=0.15)
+    profiler.assert_timed_split(totals(report), names, length_ms / 1000)
     assert report["cut_stacks"] <= 0.02 * report["samples"]
     assert report["recordings"][0]["sampler"] == ("timer" if way == "fallback" else "perf")
     assert ("falling back to the CPU-time timer" in profiler.last.stderr) == (way == "fallback")
@@ -146,7 +146,7 @@ def test_delay_and_duration_choose_a_part_and_the_job_runs_to_its_end(profiler):
 def test_the_rate_falls_when_the_samples_pass_the_limit_and_the_times_stay_right(profiler):
     report = profiler.report(profiler.record("--max-samples", 300, "./split", "threads", 2000))
     assert report["samples"] < 1000 and any("the rate fell" in note for note in report["notes"])
-    assert sum(time for name, time in totals(report) if name == "job::Spin(long)") == pytest.approx(2, rel=0.15)
+    profiler.assert_cpu_time(sum(time for name, time in totals(report) if name == "job::Spin(long)"), 2)
 
 
 def test_samples_that_find_no_room_are_counted(profiler):

@@ -85,7 +85,7 @@ def test_ranks_merge_and_the_one_that_differs_is_named(node, profiler):
     paths.append(record(2, 0.3, 0.02))
     report = profiler.report(profiler.folder)
     assert [(odd["rank"], odd["function"]["name"]) for odd in report["odd"]] == [(2, "tokenize")]
-    assert dict(totals(report))["compute"] == pytest.approx(0.8, rel=0.15)
+    profiler.assert_cpu_time(dict(totals(report))["compute"], 0.8)
     assert "rank 2 differs: it spends" in profiler.export("text", *paths)
 
 
@@ -93,7 +93,7 @@ def test_diff_names_what_got_slower_first(profiler):
     before, after = (profiler.record(sys.executable, "-c", PHASES, *seconds) for seconds in ((0.1, 0.4), (0.4, 0.1)))
     changes = profiler.report("--diff", before, after)["changes"]
     assert (changes[0]["name"], changes[0]["kind"]) == ("tokenize", "cpu")
-    assert changes[0]["after_s"] - changes[0]["before_s"] == pytest.approx(0.3, abs=0.08)
+    assert changes[0]["after_s"] - changes[0]["before_s"] == pytest.approx(0.3, abs=0.08 + profiler.stolen_s())
     slower, faster = profiler.export("text", "--diff", before, after).split("Slower")[1].split("Faster")
     assert "tokenize" in slower and "barrier" in faster
     assert "Nothing got slower" in profiler.export("text", "--diff", before, before)

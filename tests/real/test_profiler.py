@@ -51,7 +51,7 @@ def output_of(profiler, *command, **options):
 def test_each_python_gives_its_frames_and_lines(profiler, version, mode, sampler, length_ms):
     path = profiler.record("--sampler", sampler, PARTS / f"python-{version}/bin/python", "split.py", mode, length_ms)
     report = profiler.report(path)
-    assert assert_split(totals(report), PYTHON) == pytest.approx(length_ms / 1000, rel=0.15)
+    profiler.assert_timed_split(totals(report), PYTHON, length_ms / 1000)
     (sixty,) = [row for row in report["functions"] if row["name"] == "sixty"]
     assert "the line of sixty" in (profiler.folder / "split.py").read_text().splitlines()[sixty["line"] - 1]
     assert ("Größe.ten" if version >= "3.11" and len(version) == 4 else "ten") in dict(totals(report))
@@ -117,7 +117,7 @@ def test_go_tool_pprof_shows_the_same_shares(node, profiler, recording):
     text = output_of(profiler, PARTS / "go/bin/go", "tool", "pprof", "-top", "-cum", "-unit=ms", "cpu.pb.gz", env=env)
     assert "Type: cpu" in text
     rows = [(name, float(time)) for time, name in re.findall(r"% +([\d.]+)ms +[\d.]+% +(job::.*)", text)]
-    assert assert_split(rows, NATIVE) == pytest.approx(1000, rel=0.15)
+    profiler.assert_timed_split([(name, ms / 1000) for name, ms in rows], NATIVE, 1)
 
 
 def test_flamegraph_pl_shows_the_same_shares(profiler, recording):

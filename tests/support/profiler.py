@@ -1,6 +1,7 @@
 """A folder with jobs to profile, which any user can run and write in."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,11 @@ PYTHON = ("sixty", "thirty", "ten")
 CLANG = ("clang++", "-O2", "-x", "c++", "-c", "compiled.txt", "-o", "compiled.o")
 
 
+def stolen_since_boot_s():
+    """What a hypervisor has taken from all CPUs since the boot."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 class Profiler:
     def __init__(self, node):
         self.node = node
@@ -24,6 +30,7 @@ class Profiler:
         self.options = {"cwd": self.folder}
         self.prefix = []
         self.count = 0
+        self.stolen_before_s = stolen_since_boot_s()
 
     def use(self, way):
         """As root, as "nobody", or as nobody with perf events denied, which is "fallback"."""
@@ -76,6 +83,18 @@ class Profiler:
         lines = [line.rpartition(" ") for line in self.export("folded", path, *arguments).splitlines()]
         return [(stack.split(";"), int(time)) for stack, _, time in lines]
 
+    def stolen_s(self):
+        """Perf events count this time, which the CPU clock of a job leaves out."""
+        return stolen_since_boot_s() - self.stolen_before_s
+
+    def assert_cpu_time(self, sampled_s, used_s, tolerance=0.15):
+        assert used_s * (1 - tolerance) <= sampled_s <= used_s * (1 + tolerance) + self.stolen_s()
+
+    def assert_timed_split(self, times, names, used_s, tolerance=0.15):
+        sampled_s = sum(time for function, time in times if short_name(function) in names)
+        self.assert_cpu_time(sampled_s, used_s, tolerance)
+        assert_split(times, names, stolen=min(self.stolen_s(), max(sampled_s - used_s, 0)))
+
     def survivors(self):
         """All that the node's commands have started and that lives, found by its environment."""
         mark = f"GPUVET_RUN_DIR={self.node.env['GPUVET_RUN_DIR']}\0".encode()
@@ -86,12 +105,14 @@ def short_name(name):
     return name.split("(")[0].strip().split("::")[-1].split(".")[-1]
 
 
-def assert_split(times, names):
-    """`times` are pairs of a function and its total. The three of the split are within 3 points of their shares."""
+def assert_split(times, names, stolen=0):
+    """`times` are pairs of a function and its total. The three of the split are within 3 points of their shares.
+
+    The `stolen` part of their sum may have fallen on any of them.
+    """
     own = [sum(time for function, time in times if short_name(function) == name) for name in names]
-    shares = [100 * time / max(sum(own), 1e-9) for time in own]
-    assert all(abs(share - true) <= 3 for share, true in zip(shares, (60, 30, 10))), shares
-    return sum(own)
+    point = max(sum(own) - stolen, 1e-9) / 100
+    assert all(-3 <= time / point - true <= 3 + stolen / point for time, true in zip(own, (60, 30, 10))), own
 
 
 def totals(report):
