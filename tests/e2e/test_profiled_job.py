@@ -164,7 +164,8 @@ def test_it_works_where_only_the_output_can_be_written_and_there_is_no_home(node
         f"--sampler {sampler} -o a.profile ./split plain 1000"
     )
     subprocess.run(["unshare", "--mount", "sh", "-ec", script], check=True, capture_output=True)
-    assert_split(totals(profiler.report("a.profile")), NATIVE)
+    times = totals(profiler.report("a.profile"))
+    assert_split(times, NATIVE, profiler.stolen_share(times, NATIVE, 1))
 
 
 @pytest.mark.parametrize("room_bytes", [0, 600])

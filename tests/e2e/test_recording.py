@@ -9,7 +9,7 @@ import pytest
 
 from conftest import needs_root
 from support.processes import wait_for
-from support.profiler import NATIVE, PERF_EVENT_OPEN, PROCESS_VM_READV, PYTHON, assert_split, totals
+from support.profiler import NATIVE, PERF_EVENT_OPEN, PROCESS_VM_READV, PYTHON, totals
 
 WAYS = ("root", "nobody", "fallback")
 WAITS = "import time\ndef load():\n    time.sleep(1.2)\nload()\n"
@@ -168,7 +168,7 @@ def test_gpus_are_on_the_timeline_and_a_hung_one_costs_only_its_track(node, prof
     node.sim.gpu(3, fault="hang-forever", fault_call="nvmlDeviceGetTemperature")
     path = profiler.record("--timeout", 1.5, "./split", "plain", 2500)
     report = profiler.report(path)
-    assert_split(totals(report), NATIVE)
+    profiler.assert_timed_split(totals(report), NATIVE, 2.5)
     gpus = {gpu["index"]: gpu for gpu in report["gpus"]}
     assert (gpus[0]["mean_utilization_percent"], gpus[0]["mean_power_w"], gpus[7]["most_memory_mib"]) == (
         87,
@@ -183,7 +183,7 @@ def test_gpus_are_on_the_timeline_and_a_hung_one_costs_only_its_track(node, prof
 def test_a_driver_that_never_starts_is_named(node, profiler):
     node.sim.driver(fault="hang-forever", fault_call="nvmlInit_v2")
     report = profiler.report(profiler.record("./split", "plain", 1000))
-    assert_split(totals(report), NATIVE)
+    profiler.assert_timed_split(totals(report), NATIVE, 1)
     assert report["gpus"] == [] and any("the driver had not answered" in note for note in report["notes"])
 
 

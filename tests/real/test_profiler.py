@@ -105,6 +105,11 @@ def recording(profiler):
     return profiler.record("./split", "plain", 1000)
 
 
+@pytest.fixture
+def stolen_share(profiler, recording):
+    return profiler.stolen_share(totals(profiler.report(recording)), NATIVE, 1)
+
+
 def test_go_tool_pprof_shows_the_same_shares(node, profiler, recording):
     (profiler.folder / "cpu.pb.gz").write_bytes(profiler.export("pprof", recording))
     env = {
@@ -120,15 +125,14 @@ def test_go_tool_pprof_shows_the_same_shares(node, profiler, recording):
     profiler.assert_timed_split([(name, ms / 1000) for name, ms in rows], NATIVE, 1)
 
 
-def test_flamegraph_pl_shows_the_same_shares(profiler, recording):
+def test_flamegraph_pl_shows_the_same_shares(profiler, recording, stolen_share):
     picture = output_of(profiler, "perl", FLAMEGRAPH, input=profiler.export("folded", recording))
-    assert_split(
-        [(name, float(share)) for name, share in re.findall(r"<title>(job::\S+) \(.*? ([\d.]+)%\)", picture)], NATIVE
-    )
+    shares = [(name, float(share)) for name, share in re.findall(r"<title>(job::\S+) \(.*? ([\d.]+)%\)", picture)]
+    assert_split(shares, NATIVE, stolen_share)
 
 
 @pytest.mark.parametrize("form", ["folded", "pprof", "trace"])
-def test_speedscope_shows_the_same_shares(node, profiler, recording, form):
+def test_speedscope_shows_the_same_shares(node, profiler, recording, stolen_share, form):
     exported = profiler.export(form, recording)
     encoded = base64.b64encode(exported if form == "pprof" else exported.encode()).decode()
     (profiler.folder / "load.js").write_text(f"speedscope.loadFileFromBase64('run', '{encoded}')")
@@ -143,9 +147,8 @@ def test_speedscope_shows_the_same_shares(node, profiler, recording, form):
         "--window-size=1200,900",
     )
     rows = [re.sub("<.*?>", " ", row) for row in re.findall("<tr.*?</tr>", page, re.S)]
-    assert_split(
-        [(found[2], float(found[1])) for row in rows if (found := re.search(r"\(([\d.]+)%\).*(job::\w+)", row))], NATIVE
-    )
+    shares = [(found[2], float(found[1])) for row in rows if (found := re.search(r"\(([\d.]+)%\).*(job::\w+)", row))]
+    assert_split(shares, NATIVE, stolen_share)
 
 
 @pytest.fixture
@@ -193,8 +196,9 @@ def test_the_page_can_be_searched_and_zoomed_and_runs_no_name(node, profiler, nv
     (profiler.folder / "used.html").write_text(page + USE_THE_PAGE)
     dom = chromium(node, f"file://{profiler.folder}/used.html", "--dump-dom", "--window-size=1400,900")
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
-    assert_split(seen["widths"], PYTHON)
-    assert float(seen["matched"][0].split("%")[0]) == pytest.approx(30, abs=4)
+    stolen = profiler.stolen_share(totals(profiler.report(path)), PYTHON, 1.5)
+    assert_split(seen["widths"], PYTHON, stolen)
+    assert float(seen["matched"][0].split("%")[0]) == pytest.approx(30, abs=4 + 100 * stolen)
     assert seen["matched"][1] == [f"thirty ({name.replace('/', '|')})"]
     assert seen["zoomed"] == [1, False] and seen["reset"] and seen["images"] == 0
     drawn = {track for track, has_ink in seen["tracks"] if has_ink}

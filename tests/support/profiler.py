@@ -90,10 +90,14 @@ class Profiler:
     def assert_cpu_time(self, sampled_s, used_s, tolerance=0.15):
         assert used_s * (1 - tolerance) <= sampled_s <= used_s * (1 + tolerance) + self.stolen_s()
 
+    def stolen_share(self, times, names, used_s):
+        """The part of the named functions' seconds that the job did not use, as far as stolen time explains it."""
+        sampled_s = sum(times_of(times, names))
+        return min(self.stolen_s(), sampled_s - used_s) / sampled_s if sampled_s > used_s else 0
+
     def assert_timed_split(self, times, names, used_s, tolerance=0.15):
-        sampled_s = sum(time for function, time in times if short_name(function) in names)
-        self.assert_cpu_time(sampled_s, used_s, tolerance)
-        assert_split(times, names, stolen=min(self.stolen_s(), max(sampled_s - used_s, 0)))
+        self.assert_cpu_time(sum(times_of(times, names)), used_s, tolerance)
+        assert_split(times, names, self.stolen_share(times, names, used_s))
 
     def survivors(self):
         """All that the node's commands have started and that lives, found by its environment."""
@@ -105,14 +109,17 @@ def short_name(name):
     return name.split("(")[0].strip().split("::")[-1].split(".")[-1]
 
 
-def assert_split(times, names, stolen=0):
-    """`times` are pairs of a function and its total. The three of the split are within 3 points of their shares.
+def times_of(times, names):
+    """`times` are pairs of a function and its total."""
+    return [sum(time for function, time in times if short_name(function) == name) for name in names]
 
-    The `stolen` part of their sum may have fallen on any of them.
-    """
-    own = [sum(time for function, time in times if short_name(function) == name) for name in names]
-    point = max(sum(own) - stolen, 1e-9) / 100
-    assert all(-3 <= time / point - true <= 3 + stolen / point for time, true in zip(own, (60, 30, 10))), own
+
+def assert_split(times, names, stolen_share=0):
+    """The three of the split are within 3 points of their shares. What was stolen may have fallen on any of them."""
+    own = times_of(times, names)
+    point = max(sum(own) * (1 - stolen_share), 1e-9) / 100
+    most = 3 + sum(own) * stolen_share / point
+    assert all(-3 <= time / point - true <= most for time, true in zip(own, (60, 30, 10))), own
 
 
 def totals(report):
