@@ -56,61 +56,40 @@ include(cmake/batches.cmake)
 set(unbatched src/base/format.cpp src/base/toml_file.cpp src/features/monitor/http_server.cpp
     src/schedulers/kubernetes/api_client.cpp)
 
-# One library for each folder of src/, with the folders that it may use.
-function(gpuvet_folder folder)
-  cmake_path(GET folder FILENAME name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|squashfs|squashfs_absent)\\.cpp$")
-  set(alone ${sources})
-  list(REMOVE_ITEM sources ${unbatched})
-  list(REMOVE_ITEM alone ${sources})
-  # These are large enough for batches of their own.
-  foreach(part IN ITEMS compat/shell profile/analysis profile/report profile/trace)
-    set(own ${sources})
-    list(FILTER own INCLUDE REGEX "/${part}/")
-    if(own)
-      list(REMOVE_ITEM sources ${own})
-      string(REPLACE / - part ${part})
-      add_batch(batches ${part} ${own})
-    endif()
+# Appends to the list `result` one batch with the sources of these folders of src/.
+function(add_folders result name)
+  foreach(folder ${ARGN})
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/${folder}/*.cpp)
+    list(APPEND sources ${found})
   endforeach()
-  add_batch(batches ${name} ${sources})
-  add_library(${name} STATIC ${batches} ${alone})
-  target_include_directories(${name} PUBLIC src)
-  target_link_libraries(${name} PUBLIC ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "/(main|squashfs|squashfs_absent)\\.cpp$")
+  list(REMOVE_ITEM sources ${unbatched})
+  add_batch(${result} ${name} ${sources})
+  set(${result} ${${result}} PARENT_SCOPE)
 endfunction()
 
-gpuvet_folder(base lib::headers lib::z lib::zstd lib::lzma lib::utf8proc lib::yaml Threads::Threads)
-gpuvet_folder(snapshot base)
-gpuvet_folder(worker snapshot ${CMAKE_DL_LIBS})
-gpuvet_folder(findings snapshot lib::re2)
-gpuvet_folder(binary snapshot)
-gpuvet_folder(state findings)
-gpuvet_folder(sources worker findings binary lib::pugixml lib::nghttp2)
-gpuvet_folder(checks findings)
-gpuvet_folder(node sources checks state)
-gpuvet_folder(schedulers sources lib::ssl lib::nettle)
-gpuvet_folder(features/monitor node schedulers lib::ssl lib::nettle)
-gpuvet_folder(features/collectives findings)
-gpuvet_folder(features/explain checks sources collectives)
-gpuvet_folder(features/compat node lib::archive lib::nettle)
-gpuvet_folder(features/stress node explain lib::ssl)
-gpuvet_folder(features/profile node schedulers lib::dw)
-gpuvet_folder(features/fleet node schedulers)
-gpuvet_folder(features/bundle node lib::archive)
-gpuvet_folder(features/hangs profile fleet collectives)
-gpuvet_folder(features/drain node schedulers)
-gpuvet_folder(features/reset drain)
-gpuvet_folder(features/jobs explain profile fleet)
-gpuvet_folder(cli bundle monitor compat stress hangs reset jobs)
+# Each batch has about 10,000 lines.
+add_folders(batches core base snapshot worker findings binary state checks)
+add_folders(batches node sources node schedulers)
+add_folders(batches explain features/collectives features/explain)
+add_folders(batches compat features/compat features/stress)
+add_folders(batches profile features/profile)
+add_folders(batches jobs features/bundle features/fleet features/hangs features/jobs)
+add_folders(batches cli features/monitor features/drain features/reset cli)
+
+# All of gpuvet but main(), which the tests and the manual's writer link too.
+add_library(program STATIC ${batches} ${unbatched})
+target_include_directories(program PUBLIC src)
+target_compile_definitions(program PUBLIC GPUVET_VERSION="${PROJECT_VERSION}")
+target_link_libraries(program PUBLIC lib::headers lib::archive lib::dw lib::ssl lib::nettle lib::nghttp2 lib::pugixml lib::re2
+                      lib::yaml lib::utf8proc lib::z lib::zstd lib::lzma Threads::Threads ${CMAKE_DL_LIBS})
 if(TARGET lib::squashfs)
-  target_sources(compat PRIVATE src/features/compat/squashfs.cpp)
-  target_link_libraries(compat PUBLIC lib::squashfs)
+  target_sources(program PRIVATE src/features/compat/squashfs.cpp)
+  target_link_libraries(program PUBLIC lib::squashfs)
 else()
   message(WARNING "Building without libsquashfs: gpuvet compat will refuse squashfs and SIF images.")
-  target_sources(compat PRIVATE src/features/compat/squashfs_absent.cpp)
+  target_sources(program PRIVATE src/features/compat/squashfs_absent.cpp)
 endif()
-target_compile_definitions(cli PUBLIC GPUVET_VERSION="${PROJECT_VERSION}")
 
 # The catalogue becomes C++ tables. That happens here, so that clang-tidy has them without a build.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
@@ -119,7 +98,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${catalogue_paths
 execute_process(COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/compile_catalogue.py
                         ${PROJECT_SOURCE_DIR}/src/findings/catalogue ${PROJECT_BINARY_DIR}/catalogue
                 COMMAND_ERROR_IS_FATAL ANY)
-target_include_directories(findings PUBLIC ${PROJECT_BINARY_DIR}/catalogue)
+target_include_directories(program PUBLIC ${PROJECT_BINARY_DIR}/catalogue)
 
 # The rules of `explain` go into the program as text.
 file(GLOB rule_paths CONFIGURE_DEPENDS src/features/explain/rules/*.toml)
@@ -130,7 +109,7 @@ foreach(path ${rule_paths})
   string(APPEND rule_files "{\"${name}\", R\"toml(${text})toml\"sv},\n")
 endforeach()
 configure_file(src/features/explain/builtin_rules.cpp.in builtin_rules.cpp @ONLY)
-target_sources(explain PRIVATE ${PROJECT_BINARY_DIR}/builtin_rules.cpp)
+target_sources(program PRIVATE ${PROJECT_BINARY_DIR}/builtin_rules.cpp)
 
 # The library that loads into a job needs only the C library. It and the report's page go into the program as bytes.
 file(GLOB inject_sources CONFIGURE_DEPENDS src/inject/*.cpp)
@@ -149,17 +128,18 @@ add_custom_command(OUTPUT report-page.html DEPENDS ${page_parts} cmake/join_page
 # ccache cannot see what .incbin reads, so this one file is assembled without it.
 add_custom_command(OUTPUT embedded.o DEPENDS gpuvet-inject src/features/profile/embedded.s ${PROJECT_BINARY_DIR}/report-page.html
                    COMMAND ${CMAKE_CXX_COMPILER} -c -I. ${PROJECT_SOURCE_DIR}/src/features/profile/embedded.s)
-target_sources(profile PRIVATE embedded.o)
+target_sources(program PRIVATE embedded.o)
 
 add_library(main OBJECT src/cli/main.cpp)
-target_link_libraries(main PUBLIC cli)
+target_link_libraries(main PUBLIC program)
 add_executable(gpuvet)
 target_link_libraries(gpuvet PRIVATE main)
 
 # It writes the man pages, the completions and docs/reference/commands.md, and is not installed itself.
-gpuvet_folder(manual cli)
-add_executable(gpuvet-manual src/manual/main.cpp)
-target_link_libraries(gpuvet-manual PRIVATE manual)
+file(GLOB manual_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/manual/*.cpp)
+add_batch(manual_batches manual ${manual_sources})
+add_executable(gpuvet-manual ${manual_batches})
+target_link_libraries(gpuvet-manual PRIVATE program)
 add_custom_command(OUTPUT manual/commands.md COMMAND gpuvet-manual manual DEPENDS gpuvet-manual)
 add_custom_target(product ALL DEPENDS gpuvet manual/commands.md)
 

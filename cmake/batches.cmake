@@ -1,6 +1,6 @@
-# Most of a file's time to build and to lint is that of its headers, so a folder's files are compiled as one batch.
-# Private names must therefore differ within a folder. Every build has the same batches: with others, a missing
-# include or a clash of names would show only there.
+# Most of a file's time to build and to lint is that of its headers and their templates, so the files of several folders
+# are compiled as one batch. Private names in one namespace must therefore differ within a batch. Every build has the same
+# batches: with others, a missing include or a clash of names would show only there.
 
 # Writes a file that includes the given sources, and appends its path to the list `result`. CMake's own unity builds
 # write absolute paths, with which no cache can serve a clone in another folder. Only in a file whose name holds

@@ -4,12 +4,12 @@ find_library(RAPIDCHECK rapidcheck REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} unit/*.cpp)
 add_batch(unit_batches tests ${unit_sources})
 add_executable(unit_tests ${unit_batches})
-target_link_libraries(unit_tests PRIVATE cli GTest::gtest_main ${RAPIDCHECK})
+target_link_libraries(unit_tests PRIVATE program GTest::gtest_main ${RAPIDCHECK})
 target_compile_options(unit_tests PRIVATE -O0)
 
 # The program as it is built where libsquashfs is missing.
 add_executable(gpuvet-without-squashfs $<TARGET_OBJECTS:main> ../src/features/compat/squashfs_absent.cpp)
-target_link_libraries(gpuvet-without-squashfs PRIVATE cli)
+target_link_libraries(gpuvet-without-squashfs PRIVATE program)
 
 # The simulated libraries, under the real ones' names, for LD_LIBRARY_PATH.
 add_library(scenario OBJECT sim/scenario.cpp)
@@ -36,6 +36,6 @@ target_link_libraries(split PRIVATE Threads::Threads)
 
 # Other builds only list it, so that clang-tidy knows how it is compiled.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
-target_link_libraries(fuzzer PRIVATE cli)
+target_link_libraries(fuzzer PRIVATE program)
 target_compile_definitions(fuzzer PRIVATE GPUVET_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/faulty-node.json")
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)

@@ -24,7 +24,7 @@ namespace gpuvet {
 namespace {
 
 constexpr int kLink = ChildOptions::kLinkDescriptor;
-constexpr Duration kTimeToDie = 250ms;
+constexpr Duration kTimeForProgramToDie = 250ms;
 
 int BecomeProgram(const std::vector<std::string>& arguments, const std::vector<std::string>& environment) {
   execve(arguments[0].c_str(), PointersTo(arguments).data(), PointersTo(environment).data());
@@ -35,7 +35,7 @@ int BecomeProgram(const std::vector<std::string>& arguments, const std::vector<s
 // What left the program's process group has come to us, since we are its reaper.
 void KillDescendants(const Subprocess& program) {
   program.SignalGroup(SIGKILL);
-  for (const Time give_up = Now() + kTimeToDie; Now() < give_up;) {
+  for (const Time give_up = Now() + kTimeForProgramToDie; Now() < give_up;) {
     const pid_t ended = waitpid(-1, nullptr, WNOHANG);
     if (ended < 0) return;
     if (ended > 0) continue;

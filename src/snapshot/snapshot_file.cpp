@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kFormat = "gpuvet-snapshot";
 // Raise it only for a change that an older reader would misread. New keys need none.
-constexpr int kVersion = 1;
+constexpr int kSnapshotVersion = 1;
 // Twice what one pass over a kernel log keeps.
 constexpr size_t kMostFaults = 4000;
 
@@ -29,7 +29,7 @@ Status CheckCounts(const Snapshot& snapshot) {
 Error TooManyGpus() { return {Format("it lists more than the limit of {} GPUs", kMostSavedGpus)}; }
 
 std::string WriteSnapshot(const Snapshot& snapshot) {
-  Json json = {{"format", kFormat}, {"version", kVersion}};
+  Json json = {{"format", kFormat}, {"version", kSnapshotVersion}};
   JsonWriter writer(json);
   Snapshot::Describe(snapshot, writer);
   return DumpJson(json, 1);
@@ -38,7 +38,7 @@ std::string WriteSnapshot(const Snapshot& snapshot) {
 Result<Snapshot> ReadSnapshot(std::string_view json_text) {
   const Result<Json> json = ParseJson(json_text);
   if (!json) return json.error();
-  RETURN_IF_ERROR(CheckFormat(*json, kFormat, kVersion));
+  RETURN_IF_ERROR(CheckFormat(*json, kFormat, kSnapshotVersion));
   Snapshot snapshot;
   RETURN_IF_ERROR(JsonReader::Read(*json, snapshot));
   RETURN_IF_ERROR(CheckCounts(snapshot));

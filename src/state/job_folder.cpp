@@ -29,13 +29,13 @@ bool AllowToRead(const Fd& folder, uid_t uid) {
     uint32_t version;
     std::array<Entry, 5> entries;
   };
-  constexpr uint16_t kOwner = 0x01, kUser = 0x02, kGroup = 0x04, kMask = 0x10, kOthers = 0x20;
+  constexpr uint16_t kOwner = 0x01, kUser = 0x02, kGroup = 0x04, kAclMask = 0x10, kOthers = 0x20;
   const auto entry = [](uint16_t tag, uint16_t rights, uint32_t id = UINT32_MAX) {
     return Entry{htole16(tag), htole16(rights), htole32(id)};
   };
   const List list{
       htole32(2),
-      {entry(kOwner, 7), entry(kUser, 5, uid), entry(kGroup, 0), entry(kMask, 5), entry(kOthers, 0)}};
+      {entry(kOwner, 7), entry(kUser, 5, uid), entry(kGroup, 0), entry(kAclMask, 5), entry(kOthers, 0)}};
   return fsetxattr(folder.get(), "system.posix_acl_access", &list, sizeof list, 0) == 0;
 }
 

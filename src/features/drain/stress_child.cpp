@@ -41,7 +41,8 @@ std::optional<StressAnswer> ReadStressAnswer(const std::string& output) {
   return answer;
 }
 
-std::vector<std::string> StressCommand(NodeOptions node, const std::vector<GpuId>& gpus, int64_t seconds) {
+std::vector<std::string> StressCommandLine(NodeOptions node, const std::vector<GpuId>& gpus,
+                                           int64_t seconds) {
   std::vector<std::string> uuids(gpus.size());
   std::ranges::transform(gpus, uuids.begin(), &GpuId::uuid);
   const std::vector<std::string> loads(kTestLoads.begin(), kTestLoads.end());
@@ -96,7 +97,7 @@ LoadResult RunStress(const NodeOptions& node, const std::vector<GpuId>& gpus, in
                 [](const std::string& entry) { return entry.starts_with("CUDA_VISIBLE_DEVICES="); });
   const ReleaseState before = LookForRelease();
   const Duration limit = std::max(deadline - Now(), Duration());
-  const Result<ProgramRun> run = RunProgram(StressCommand(node, gpus, seconds), limit, options);
+  const Result<ProgramRun> run = RunProgram(StressCommandLine(node, gpus, seconds), limit, options);
   if (!run) return {kInterrupted, run.error().message};
   const std::optional<StressAnswer> answer = ReadStressAnswer(run->output);
   if (const auto failed = answer ? JudgeFailures(answer->findings) : std::nullopt) return *failed;

@@ -56,7 +56,7 @@ void KeepSince(int64_t since_unix_ms, NodeHistory& history) {
   std::erase_if(history.jobs_hit, is_older);
 }
 
-std::vector<Offender> Rank(const ClusterHistory& history, bool by_card) {
+std::vector<Offender> RankOffenders(const ClusterHistory& history, bool by_card) {
   std::map<std::string, Offender> by_name;
   std::set<std::pair<std::string, std::string>> counted_jobs;
   for (const NodeHistory& node : history.nodes) {
@@ -135,7 +135,7 @@ Result<ClusterHistory> AskNodesForHistory(HostCaller& caller, int64_t since_unix
   return cluster;
 }
 
-std::vector<Offender> RankNodes(const ClusterHistory& history) { return Rank(history, false); }
-std::vector<Offender> RankCards(const ClusterHistory& history) { return Rank(history, true); }
+std::vector<Offender> RankNodes(const ClusterHistory& history) { return RankOffenders(history, false); }
+std::vector<Offender> RankCards(const ClusterHistory& history) { return RankOffenders(history, true); }
 
 }  // namespace gpuvet
