@@ -46,6 +46,15 @@ def test_each_python_shows_the_gil_and_garbage_collection_and_may_be_read_late(p
     assert_late_shares(profiler, path, first_s, second_s)
 
 
+@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_generators_and_brief_calls_keep_their_callers(profiler, version):
+    stacks = profiler.stacks(profiler.record(PARTS / f"python-{version}/bin/python", "restless.py"), "--python")
+    inner = {f"{name} (restless.py)" for name in ("numbers", "doubled", "twice", "descend", "consume")}
+    found_us = sum(time for stack, time in stacks if inner & set(stack))
+    rooted_us = sum(time for stack, time in stacks if inner & set(stack) and stack[0] == "<module> (restless.py)")
+    assert rooted_us >= 0.99 * found_us and found_us >= 0.7 * sum(time for _, time in stacks)
+
+
 def test_a_python_that_is_not_known_gives_native_frames_and_a_note(profiler):
     report = profiler.report(profiler.record(PARTS / "python-3.7/bin/python", "split.py", "plain", 300))
     assert "_PyEval_EvalFrameDefault" in dict(totals(report)) and "sixty" not in dict(totals(report))

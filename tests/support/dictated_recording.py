@@ -4,6 +4,7 @@ import subprocess
 
 STRING, FACT, FRAME, NAME, NODE, THREAD, SAMPLE, WAIT = range(1, 9)
 CUDA_PROCESS, CUDA_TRACK, CUDA_WORK, CUDA_END = 18, 19, 20, 21
+LATE_WAKES = 26
 PID, KERNEL = 100, 1
 
 
@@ -50,6 +51,10 @@ class DictatedRecording:
         for node in nodes:
             self.put(kind, 2 * length_us, 0, node, length_us)
         self.records += self.records[-len(nodes):] * (times - 1)
+        return self
+
+    def woken_late(self, total_us):
+        self.put(LATE_WAKES, 0, 0, total_us)
         return self
 
     def kernels(self, *groups):

@@ -47,9 +47,11 @@ enum class RecordKind : uint32_t {
   kStolen = 24,  // time of its end, thread, length: the hypervisor had its CPU, and no sample counts that
   // frame, function, and the file and line from which it is called. A frame's come outermost first.
   kInlined = 25,
+  // time, thread, and how long so far it has stood in the queue for a CPU at the end of its waits
+  kLateWakes = 26,
 };
 
-inline constexpr RecordKind kLastKind = RecordKind::kInlined;
+inline constexpr RecordKind kLastKind = RecordKind::kLateWakes;
 
 // Past these a number is taken for damage.
 inline constexpr int64_t kLongestSpanUs = int64_t{1} << 37;  // a day and a half; a long wait comes in parts
@@ -84,5 +86,6 @@ inline constexpr const char* kKernelFrame = "[kernel]";
 inline constexpr const char* kUnknownFrame = "[unknown]";
 inline constexpr const char* kGilFrame = "[waiting for the GIL]";
 inline constexpr const char* kGcFrame = "[garbage collection]";
+inline constexpr const char* kBriefFrame = "[calls too brief to read]";
 
 }  // namespace gpuvet::profile

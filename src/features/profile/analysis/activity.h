@@ -59,6 +59,7 @@ struct FunctionTraits {
   Activity activity = Activity::kOwnWork;
   Owner owner = Owner::kPlatform;
   Landmark landmark = Landmark::kNone;
+  bool is_plumbing = false;  // it only passes a call on, as PyTorch's dispatcher does
 };
 
 struct StackTraits {

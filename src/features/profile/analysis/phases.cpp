@@ -51,7 +51,8 @@ std::pair<Doing, uint32_t> DoingOf(const Profile& profile, uint32_t node) {
   // The outermost call that tells something. A module's call and a decorator do not.
   for (uint32_t inner = node; inner != own; inner = profile.nodes[inner].parent) {
     const Function& function = profile.FunctionOf(inner);
-    if (!IsPlumbing(function) && !function.name.starts_with('[') && !Contains(function.name, "<locals>") &&
+    if (!profile.traits[function_at(inner)].is_plumbing && !function.name.starts_with('[') &&
+        !Contains(function.name, "<locals>") &&
         (function.is_python || profile.functions[doing.function].home != function.home))
       doing.callee = function_at(inner);
   }

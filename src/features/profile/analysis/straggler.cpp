@@ -33,12 +33,34 @@ double WaitingPercent(const Pacer& pacer) {
          (pacer.Gpus().empty() ? pacer.PercentOf(pacer.lead->work.TimeUs(Activity::kGpuSync)) : 0);
 }
 
+// The share of its work for which it had been woken and had no CPU yet, by the readings inside that time.
+double LateWakePercent(const Pacer& pacer) {
+  const std::vector<Thread::LateWakes>& readings = pacer.thread().late_wakes;
+  if (readings.size() < 2) return 0;
+  const auto first_from = [&](int64_t time_us) {
+    return std::ranges::lower_bound(readings, time_us, {}, &Thread::LateWakes::time_us);
+  };
+  const auto first = std::min(first_from(pacer.lead->work.from_us), readings.end() - 2);
+  const auto last = std::max(first_from(pacer.lead->work.to_us), first + 2) - 1;
+  return 100 * static_cast<double>(std::max<int64_t>(last->total_us - first->total_us, 0)) /
+         static_cast<double>(last->time_us - first->time_us);
+}
+
 // Its own work and waits, without the time in which it had no CPU.
 double EffortPercent(const Pacer& pacer) {
-  int64_t time_us = 0;
-  for (const auto& [doing, time] : pacer.lead->work.doings)
-    time_us += IsWaitForRanks(doing.activity) ? 0 : time.cpu_us + time.wait_us;
-  return pacer.PercentOf(time_us);
+  int64_t cpu_us = 0;
+  int64_t own_waits_us = 0;
+  int64_t all_waits_us = 0;
+  for (const auto& [doing, time] : pacer.lead->work.doings) {
+    all_waits_us += time.wait_us;
+    if (IsWaitForRanks(doing.activity)) continue;
+    cpu_us += time.cpu_us;
+    own_waits_us += time.wait_us;
+  }
+  // It is not known which waits ended late, so each is shortened alike.
+  const double late_part =
+      all_waits_us > 0 ? std::min(LateWakePercent(pacer) / pacer.PercentOf(all_waits_us), 1.0) : 0;
+  return pacer.PercentOf(cpu_us) + (1 - late_part) * pacer.PercentOf(own_waits_us);
 }
 
 struct Excess {

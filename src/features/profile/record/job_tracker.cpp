@@ -264,8 +264,18 @@ void JobTracker::EndWait(Thread& thread, int64_t time_ns) {
 
 void JobTracker::WritePauses(Thread& thread) {
   if (thread.short_waits_ns + thread.preempted_ns == 0) return;
+  thread.preempted_before_ns += thread.preempted_ns;
   writer_.Put(RecordKind::kPauses, {thread.number, Microseconds(std::exchange(thread.short_waits_ns, 0)),
                                     Microseconds(std::exchange(thread.preempted_ns, 0))});
+}
+
+// Perf events tell when a thread that waited runs again, but not when it was woken. The scheduler counts all
+// time in its queue, and what preemptions do not explain came after a wake.
+void JobTracker::WriteLateWakes(pid_t tid, const Thread& thread, int64_t now_ns) {
+  const std::optional<int64_t> queued_ns = QueuedTimeNsOf(tid);
+  if (!queued_ns || now_ns < start_ns_) return;
+  writer_.PutAt(RecordKind::kLateWakes, MicrosecondsAt(now_ns),
+                {thread.number, Microseconds(*queued_ns - thread.preempted_before_ns)});
 }
 
 uint64_t JobTracker::PlaceOfWait(pid_t tid, Thread& thread, const std::optional<Registers>& blocked) {
@@ -338,6 +348,7 @@ void JobTracker::Settle(Time deadline) {
   for (auto& [tid, thread] : threads_) {
     WriteWait(thread, now_ns);
     WritePauses(thread);
+    if (has_news_ && tid == thread.pid) WriteLateWakes(tid, thread, now_ns);
     if (has_news_ || tid >= inject::kForeignIds) continue;
     thread.last_look.clear();
     const std::string name = ProcessName(tid);

@@ -62,6 +62,7 @@ class JobTracker {
     bool runs_python = false;
     int64_t short_waits_ns = 0;
     int64_t preempted_ns = 0;
+    int64_t preempted_before_ns = 0;  // what has been written
     StolenTime stolen;
   };
 
@@ -77,6 +78,7 @@ class JobTracker {
   void WriteWait(Thread& thread, int64_t until_ns);
   void EndWait(Thread& thread, int64_t time_ns);
   void WritePauses(Thread& thread);
+  void WriteLateWakes(pid_t tid, const Thread& thread, int64_t now_ns);
   void PollThread(pid_t tid, Thread& thread, int64_t now_ns);
   uint64_t PlaceOfWait(pid_t tid, Thread& thread, const std::optional<Registers>& blocked);
   void LookAtWait(pid_t tid, Thread& thread, int64_t begun_before_ns);

@@ -128,8 +128,7 @@ uint64_t RecordingWriter::Intern(const Stack& stack, const char* innermost) {
   KeepSmall(nodes_, kMostInTable);
   uint64_t node = stack.is_whole ? 0 : NodeOf(0, NamedFrame(kCutFrame, "", 0, false));
   const auto is_python = [](const Stack::Frame& frame) { return std::holds_alternative<PythonFrame>(frame); };
-  const auto collector =
-      stack.collects_garbage ? std::ranges::find_if(stack.frames, is_python) : stack.frames.end();
+  const auto innermost_python = std::ranges::find_if(stack.frames, is_python);
   const auto last = stack.frames.begin() + static_cast<ptrdiff_t>(stack.frames_of_gil_wait);
   for (auto frame = stack.frames.end(); frame > last;) {
     const auto* native = std::get_if<NativeFrame>(&*--frame);
@@ -140,7 +139,9 @@ uint64_t RecordingWriter::Intern(const Stack& stack, const char* innermost) {
     } else {
       node = NodeOf(node, FrameOf(*native));
     }
-    if (frame == collector) node = NodeOf(node, NamedFrame(kGcFrame, "", 0, false));
+    if (frame != innermost_python) continue;
+    if (stack.lacks_inner_calls) node = NodeOf(node, NamedFrame(kBriefFrame, "", 0, false));
+    if (stack.collects_garbage) node = NodeOf(node, NamedFrame(kGcFrame, "", 0, false));
   }
   if (stack.frames_of_gil_wait > 0) node = NodeOf(node, NamedFrame(kGilFrame, "", 0, false));
   return innermost != nullptr ? NodeOf(node, NamedFrame(innermost, "", 0, false)) : node;
@@ -148,11 +149,12 @@ uint64_t RecordingWriter::Intern(const Stack& stack, const char* innermost) {
 
 void RecordingWriter::PutNames(const Unnamed& unnamed, Symbols& symbols, bool with_lines) {
   const auto stored = [](int64_t line) { return static_cast<uint64_t>(std::max<int64_t>(line, 0)); };
+  // The C library's lines take long to read, and its inner names would only hide the calls that people know.
+  with_lines = with_lines && !unnamed.module->IsCLibrary();
   const std::string function = symbols.FunctionAt(unnamed.address);
   const SourceLine source = with_lines ? symbols.LineAt(unnamed.address) : SourceLine();
   PutName(unnamed.frame, {Intern(function), Intern(source.file), stored(source.line)}, false);
-  // The C library's inner names would only hide the calls that people know.
-  if (!with_lines || unnamed.module->IsCLibrary()) return;
+  if (!with_lines) return;
   for (const auto& [symbol, from] : symbols.InlinedAt(unnamed.address))
     Put(RecordKind::kInlined,
         {unnamed.frame, Intern(Demangled(symbol)), Intern(from.file), stored(from.line)});

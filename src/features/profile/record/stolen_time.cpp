@@ -14,6 +14,14 @@ namespace {
 
 constexpr int64_t kUsualTickNs = 4'000'000;
 
+// A kernel that does not count gives zeros.
+std::optional<int64_t> SchedulerCount(pid_t tid, size_t column) {
+  const std::string text = ReadStart(Format("/proc/{}/schedstat", tid), 64);
+  const std::vector<std::string_view> words = Words(text);
+  const std::optional<int64_t> count = column < words.size() ? ParseInt(words[column]) : std::nullopt;
+  return count > 0 ? count : std::nullopt;
+}
+
 }  // namespace
 
 int64_t StolenFromMachineNs() {
@@ -24,11 +32,8 @@ int64_t StolenFromMachineNs() {
   return ParseInt(words[kStealColumn]).value_or(0) * (1'000'000'000 / sysconf(_SC_CLK_TCK));
 }
 
-std::optional<int64_t> RunTimeNsOf(pid_t tid) {
-  const std::string text = ReadStart(Format("/proc/{}/schedstat", tid), 64);
-  const std::optional<int64_t> run_time_ns = ParseInt(text.substr(0, text.find(' ')));
-  return run_time_ns > 0 ? run_time_ns : std::nullopt;
-}
+std::optional<int64_t> RunTimeNsOf(pid_t tid) { return SchedulerCount(tid, 0); }
+std::optional<int64_t> QueuedTimeNsOf(pid_t tid) { return SchedulerCount(tid, 1); }
 
 void StolenTime::LeavesCpu(int64_t time_ns) {
   on_cpu_ns_ += time_ns - std::exchange(on_since_ns_, std::nullopt).value_or(time_ns);

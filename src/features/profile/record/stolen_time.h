@@ -13,6 +13,8 @@ namespace gpuvet::profile {
 int64_t StolenFromMachineNs();
 // The scheduler's count, which is up to a tick behind for a thread that runs.
 std::optional<int64_t> RunTimeNsOf(pid_t tid);
+// How long the thread could have run and had no CPU.
+std::optional<int64_t> QueuedTimeNsOf(pid_t tid);
 
 // Holds one thread's time on a CPU and its samples against the scheduler's count.
 class StolenTime {

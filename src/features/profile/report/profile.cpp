@@ -8,15 +8,7 @@
 #include "features/profile/record_kinds.h"
 
 namespace gpuvet::profile {
-
-std::string Function::Label() const { return is_python ? Format("{} ({})", name, HomeName()) : name; }
-
-bool IsSystem(const Function& function) {
-  for (const char* start : {"libc.so", "libc-2.", "libpthread", "ld-", "[vdso]"}) {
-    if (!function.is_python && function.HomeName().starts_with(start)) return true;
-  }
-  return function.home.empty() || function.name == "_start";
-}
+namespace {
 
 bool IsPlumbing(const Function& function) {
   const std::string_view name = function.name;
@@ -37,6 +29,17 @@ bool IsPlumbing(const Function& function) {
     const size_t at = start.find(part);
     return at != std::string_view::npos && !Contains(ReplaceAll(start.substr(0, at), "(anonymous", ""), "(");
   });
+}
+
+}  // namespace
+
+std::string Function::Label() const { return is_python ? Format("{} ({})", name, HomeName()) : name; }
+
+bool IsSystem(const Function& function) {
+  for (const char* start : {"libc.so", "libc-2.", "libpthread", "ld-", "[vdso]"}) {
+    if (!function.is_python && function.HomeName().starts_with(start)) return true;
+  }
+  return function.home.empty() || function.name == "_start";
 }
 
 std::string OperatorOf(std::string_view name) {
@@ -82,6 +85,7 @@ uint32_t Profile::AddFrame(const Function& function, const std::string& file, in
   const auto [known, is_new] = function_ids_.try_emplace(function, functions.size());
   if (is_new) {
     traits.push_back(TraitsOf(function.name, function.home, function.is_python));
+    traits.back().is_plumbing = IsPlumbing(function);
     functions.push_back(function);
   }
   const auto [frame, is_new_frame] = frame_ids_.try_emplace({known->second, file, line}, frames.size());

@@ -28,8 +28,6 @@ struct Function {
 
 // The C library, the loader, or a frame that only stands for something. It says little about a job.
 bool IsSystem(const Function& function);
-// It only passes a call on, as PyTorch's dispatcher does.
-bool IsPlumbing(const Function& function);
 // "aten::addmm" for "at::_ops::addmm::call(...)". Empty for another function.
 std::string OperatorOf(std::string_view name);
 
@@ -83,6 +81,12 @@ struct Process {
 };
 
 struct Thread {
+  // The time so far for which its waits went on only because it had no CPU.
+  struct LateWakes {
+    int64_t time_us = 0;
+    int64_t total_us = 0;
+  };
+
   int64_t pid = 0;
   int64_t tid = 0;
   std::string name;
@@ -91,6 +95,7 @@ struct Thread {
   Cost total;
   int64_t short_waits_us = 0;
   int64_t preempted_us = 0;
+  std::vector<LateWakes> late_wakes;  // of a main thread, in the order of time
   int64_t imports_cpu_us = 0;
   int64_t first_seen_us = INT64_MAX;
   std::optional<int64_t> exit_us;

@@ -232,8 +232,8 @@ bool Records::TakeTimed(RecordKind kind, const Numbers& numbers) {
   run_.wall_us = std::max(run_.wall_us, time_us_);
   const Selection& selection = profile_.selection;
   const int64_t shown_us = time_us_ - selection.from_us;
-  const bool is_reading =
-      kind == RecordKind::kGpu || kind == RecordKind::kMemory || kind == RecordKind::kStolen;
+  const bool is_reading = kind == RecordKind::kGpu || kind == RecordKind::kMemory ||
+                          kind == RecordKind::kStolen || kind == RecordKind::kLateWakes;
   if (kind == RecordKind::kTick || (is_reading && !selection.Holds(time_us_))) return true;
   if (kind == RecordKind::kGpu) {
     const auto value = [](uint64_t stored) {
@@ -254,6 +254,13 @@ bool Records::TakeTimed(RecordKind kind, const Numbers& numbers) {
   if (thread >= run_.threads.size()) return false;
   if (kind == RecordKind::kStolen) {
     run_.stolen_us = std::min(run_.stolen_us + static_cast<int64_t>(subject % kLongestSpanUs), kLongestRunUs);
+    return true;
+  }
+  if (kind == RecordKind::kLateWakes) {
+    std::vector<Thread::LateWakes>& readings = run_.threads[thread].late_wakes;
+    if (readings.empty() || readings.back().time_us < shown_us)
+      readings.push_back({shown_us, static_cast<int64_t>(subject % kLongestRunUs)});
+    kept_bytes_ += sizeof(Thread::LateWakes);
     return true;
   }
   if (kind == RecordKind::kExit) {

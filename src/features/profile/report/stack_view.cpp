@@ -42,7 +42,7 @@ class StackViewer {
     if (profile_.selection.view == StackView::kPython && !function.is_python && !is_marker) return caller;
     if (const std::string name = OperatorOf(function.name); !name.empty())
       return {Named(caller.node, name, std::string(function.home))};
-    if (IsPlumbing(function) && caller.node != 0) return caller;
+    if (traits.is_plumbing && caller.node != 0) return caller;
     return {profile_.AddNode(caller.node, frame)};
   }
 

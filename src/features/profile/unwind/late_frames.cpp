@@ -16,7 +16,7 @@ int64_t LoopsOf(std::span<const PythonFrame> frames) {
 }  // namespace
 
 void LateFrames::Remember(pid_t tid, const PythonStack& stack) {
-  if (stack.frames.empty()) return;
+  if (stack.frames.empty() || stack.lacks_inner_calls) return;
   if (frame_count_ > kMostRememberedFrames) {
     seen_.clear();
     frame_count_ = 0;
@@ -29,7 +29,7 @@ void LateFrames::Remember(pid_t tid, const PythonStack& stack) {
 }
 
 void LateFrames::Learn(const LoopState& loop, const PythonStack& stack) {
-  if (loop.call_site == 0 || stack.frames.empty()) return;
+  if (loop.call_site == 0 || stack.frames.empty() || stack.lacks_inner_calls) return;
   const PythonCode& code = *stack.frames[0].code;
   const auto is_right = [&](uint64_t word) { return word > code.bytecode && word <= code.bytecode_end; };
   if (std::ranges::none_of(loop.words, is_right)) return;
@@ -67,6 +67,7 @@ void LateFrames::Correct(pid_t tid, const Python& python, const LoopState& loop,
   if (const auto same = std::ranges::find(frames, running->code, &PythonFrame::code);
       same != frames.end() && fits({same, frames.end()})) {
     stack.collects_garbage = stack.collects_garbage && same == frames.begin();
+    stack.lacks_inner_calls = false;
     frames.erase(frames.begin(), same);
   } else {
     const auto seen = seen_.find({tid, running->code.get()});

@@ -110,11 +110,7 @@ PythonStack ProcessStacks::PythonStackOf(pid_t tid, const std::vector<NativeFram
   if (inner_ids_.size() > kMostThreadIds) inner_ids_.clear();
   const auto [id, is_new] = inner_ids_.try_emplace(tid);
   if (is_new) id->second = InnerThreadId(pid_, tid);
-  // A frame can return while the chain is followed.
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    if (PythonStack stack = python_->StackOf(tid, id->second); !stack.frames.empty()) return stack;
-  }
-  return {};
+  return python_->StackOf(tid, id->second);
 }
 
 Stack ProcessStacks::Combine(const std::vector<NativeFrame>& native, bool is_whole, PythonStack python) {
@@ -131,6 +127,7 @@ Stack ProcessStacks::Combine(const std::vector<NativeFrame>& native, bool is_who
     const bool is_cut = python.frames.size() == kMostPythonFrames;
     Merge(native, std::move(python.frames), python_.value(), stack);
     stack.is_whole = stack.is_whole && !is_cut;
+    stack.lacks_inner_calls = python.lacks_inner_calls;
     stack.collects_garbage = python.collects_garbage && stack.frames_of_gil_wait == 0;
   }
   return stack;

@@ -13,9 +13,10 @@ struct Stack {
   using Frame = std::variant<NativeFrame, PythonFrame>;
   std::vector<Frame> frames;  // innermost first
   bool is_whole = false;
-  size_t frames_of_gil_wait = 0;  // so many of the innermost are the C library's, and wait for the GIL
-  bool collects_garbage = false;  // under the innermost of Python's frames
-  std::optional<JitProcess> jit;  // if it has frames outside any file
+  size_t frames_of_gil_wait = 0;   // so many of the innermost are the C library's, and wait for the GIL
+  bool collects_garbage = false;   // under the innermost of Python's frames
+  bool lacks_inner_calls = false;  // of Python's
+  std::optional<JitProcess> jit;   // if it has frames outside any file
 };
 
 // Where a thread has waited of late, the newest first.

@@ -28,6 +28,8 @@ constexpr uint64_t kInterpreterInThread = 16;
 constexpr uint64_t kBytecodeInOldCode = 48;  // before 3.11 it is an object of its own
 constexpr uint64_t kHolderInGil = 8;
 constexpr uint8_t kFirstOwnerInC = 3;
+constexpr uint64_t kFlagsInOldCode = 36, kFlagsInCode = 48;  // before 3.11, and from then on
+constexpr uint32_t kResumableFlags = 0x2a0;  // CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR
 
 void AppendUtf8(uint32_t code, std::string& text) {
   std::array<utf8proc_uint8_t, 4> bytes{};
@@ -87,7 +89,7 @@ bool Python::IsThread(MemoryView& memory, uint64_t state, pid_t inner_tid) const
 }
 
 uint64_t Python::FindThread(MemoryView& memory, pid_t inner_tid, KnownThread& known) const {
-  auto& [state, misses, looked_at, pages] = known;
+  auto& [state, misses, looked_at, pages, links] = known;
   // Many threads never run Python, and the list is not walked for each of their samples.
   if (state != 0 ? IsThread(memory, state, inner_tid)
                  : Now() - looked_at < std::min<Duration>(misses * 200us, kTrustFor))
@@ -161,10 +163,12 @@ std::shared_ptr<const PythonCode> Python::CodeAt(MemoryView& memory, uint64_t ad
                             memory.At(address + layout_.line_table), memory.At(name + kHashAt),
                             uint64_t{memory.At<uint32_t>(address + layout_.first_line)}};
   if (code == nullptr || code->parts != parts) {
+    const auto flags =
+        memory.At<uint32_t>(address + (layout_.minor_version >= 11 ? kFlagsInCode : kFlagsInOldCode));
     code = std::make_shared<PythonCode>(PythonCode{
         TextAt(memory, parts[0]), TextAt(memory, parts[1]),
         memory.Bytes(parts[2] + kBytesAt, std::min(memory.At(parts[2] + kSizeAt), kLongestLineTable)),
-        memory.At<int32_t>(address + layout_.first_line), parts});
+        memory.At<int32_t>(address + layout_.first_line), (flags & kResumableFlags) != 0, parts});
     code->serial = ++last_serial;
     code->address = address;
     IndexBytecode(memory, code);
@@ -198,42 +202,98 @@ bool Python::CollectsGarbage(MemoryView& memory, uint64_t state) const {
   return memory.At(gil + kHolderInGil) == state;
 }
 
-PythonStack Python::StackOf(pid_t pid, pid_t inner_tid) {
-  std::vector<PythonFrame> frames;
+Python::Link Python::LinkAt(MemoryView& memory, uint64_t frame) const {
+  const uint64_t instruction = frame + layout_.instruction;
+  // From 3.14 on, the low bits of the code's address are tags.
+  return {frame, memory.At(frame + layout_.code) & ~uint64_t{3},
+          layout_.minor_version >= 11 ? memory.At(instruction) : memory.At<uint32_t>(instruction),
+          memory.At(frame + layout_.previous_frame)};
+}
+
+std::optional<PythonFrame> Python::FrameOf(MemoryView& memory, const Link& link, Time now) {
+  std::shared_ptr<const PythonCode> code = CodeAt(memory, link.code, now);
+  if (code == nullptr) return std::nullopt;
+  const int version = layout_.minor_version;
+  const int64_t bytes_per_unit = version == 10 ? 2 : 1;
+  const int64_t offset = version >= 11 ? static_cast<int64_t>(link.instruction - link.code - layout_.bytecode)
+                                       : static_cast<int32_t>(link.instruction) * bytes_per_unit;
+  auto& last = code->last_offset_and_line;
+  if (!last || last->first != offset)
+    last = {offset, PythonLine(version, code->line_table, code->first_line, offset)};
+  const int64_t line = last->second;
+  return PythonFrame{std::move(code), line, link.is_entry};
+}
+
+Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known) {
   const int version = layout_.minor_version;
   MemoryView memory(pid);
-  if (threads_.size() > kMostPythonThreads) threads_.clear();
-  KnownThread& known = threads_[inner_tid];
-  memory.Prefetch(std::exchange(known.pages, {}));
+  memory.Prefetch(known.pages);
   const uint64_t state = problem_.empty() ? FindThread(memory, inner_tid, known) : 0;
+  if (state == 0) {
+    known.pages.clear();
+    return {};
+  }
   const Time now = Now();
-  const bool collects_garbage = state != 0 && CollectsGarbage(memory, state);
+  Chain chain{.stack = {.collects_garbage = CollectsGarbage(memory, state)}};
+  std::vector<PythonFrame>& frames = chain.stack.frames;
+  const uint64_t top = TopFrameOf(memory, state);
+  if (top == 0) return {};
   size_t steps = 0;
-  for (uint64_t frame = state != 0 ? TopFrameOf(memory, state) : 0;
-       frame != 0 && frames.size() < kMostPythonFrames && ++steps < 3 * kMostPythonFrames;
-       frame = memory.At(frame + layout_.previous_frame)) {
+  for (uint64_t frame = top; frame != 0; frame = memory.At(frame + layout_.previous_frame)) {
+    if (frames.size() == kMostPythonFrames) return chain;
+    if (++steps == 3 * kMostPythonFrames) return {.is_torn = true};
     const auto mark = version >= 11 ? memory.At<uint8_t>(frame + layout_.entry_mark) : uint8_t{1};
     if (version >= 12 && mark >= kFirstOwnerInC) {
-      if (!frames.empty()) frames.back().is_entry = true;
+      if (!frames.empty()) frames.back().is_entry = chain.links.back().is_entry = true;
       continue;
     }
-    // From 3.14 on, the low bits are tags.
-    const uint64_t address = memory.At(frame + layout_.code) & ~uint64_t{3};
-    std::shared_ptr<const PythonCode> code = CodeAt(memory, address, now);
-    if (code == nullptr) return {};
-    const int64_t bytes_per_unit = version == 10 ? 2 : 1;
-    const int64_t offset =
-        version >= 11
-            ? static_cast<int64_t>(memory.At(frame + layout_.instruction) - address - layout_.bytecode)
-            : memory.At<int32_t>(frame + layout_.instruction) * bytes_per_unit;
-    auto& last = code->last_offset_and_line;
-    if (!last || last->first != offset)
-      last = {offset, PythonLine(version, code->line_table, code->first_line, offset)};
-    const int64_t line = last->second;
-    frames.push_back({std::move(code), line, version < 12 && mark != 0});
+    Link& link = chain.links.emplace_back(LinkAt(memory, frame));
+    link.is_entry = version < 12 && mark != 0;
+    std::optional<PythonFrame> running = FrameOf(memory, link, now);
+    if (!running) return {.is_torn = true};
+    frames.push_back(std::move(*running));
   }
+  // A generator forgets its caller as it yields.
+  chain.is_torn = !frames.empty() && frames.back().code->is_resumable;
   if (!frames.empty()) known.pages = memory.used_pages();
-  return {std::move(frames), collects_garbage};
+  return chain;
+}
+
+// A frame of the last whole stack is still alive if its caller is, and has not moved on.
+PythonStack Python::OuterCallsOf(pid_t pid, const KnownThread& known) {
+  MemoryView memory(pid);
+  memory.Prefetch(known.pages);
+  const Time now = Now();
+  PythonStack stack{.lacks_inner_calls = true};
+  for (auto before = known.links.rbegin(); before != known.links.rend(); ++before) {
+    Link link = LinkAt(memory, before->frame);
+    link.is_entry = before->is_entry;
+    if (link.code != before->code || link.previous != before->previous) break;
+    std::optional<PythonFrame> frame = FrameOf(memory, link, now);
+    if (!frame) break;
+    stack.frames.push_back(std::move(*frame));
+    if (link.instruction != before->instruction) break;
+  }
+  std::ranges::reverse(stack.frames);
+  return stack;
+}
+
+PythonStack Python::StackOf(pid_t pid, pid_t inner_tid) {
+  constexpr int kAttempts = 3;
+  if (threads_.size() > kMostPythonThreads) threads_.clear();
+  KnownThread& known = threads_[inner_tid];
+  Chain chain;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    chain = FollowChain(pid, inner_tid, known);
+    if (chain.is_torn || chain.links.empty()) continue;
+    // One that is cut has no root from which to check it later.
+    known.links = chain.links.size() < kMostPythonFrames ? std::move(chain.links) : std::vector<Link>();
+    return std::move(chain.stack);
+  }
+  if (!chain.is_torn) return {};
+  // Without any, the thread's first function may truly be a generator.
+  PythonStack outer = OuterCallsOf(pid, known);
+  return outer.frames.empty() ? std::move(chain.stack) : std::move(outer);
 }
 
 }  // namespace gpuvet::profile

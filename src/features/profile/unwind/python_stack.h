@@ -13,6 +13,7 @@ struct PythonCode {
   std::string file;
   std::string line_table;
   int64_t first_line = 0;
+  bool is_resumable = false;        // a generator's or a coroutine's
   std::array<uint64_t, 5> parts{};  // what tells a new code object from one that was here before
   Time checked_at;
   uint64_t serial = 0;  // no other has it, in any process
@@ -32,6 +33,7 @@ struct PythonFrame {
 struct PythonStack {
   std::vector<PythonFrame> frames;  // innermost first
   bool collects_garbage = false;
+  bool lacks_inner_calls = false;  // they came and went faster than they could be read
 };
 
 // The CPython in one process.
@@ -45,7 +47,7 @@ class Python {
   [[nodiscard]] bool IsInterpreterLoop(const NativeFrame& frame) const {
     return frame.module == module_ && frame.address - loop_.address < loop_.size;
   }
-  // As it is now: the process is not stopped. Empty if it changed under the reading.
+  // As it is now: the process is not stopped. Empty if the thread runs no Python.
   PythonStack StackOf(pid_t pid, pid_t inner_tid);
   // If `word` points at the next instruction of a function that has been on a stack. `others` are the words
   // found with it.
@@ -53,13 +55,31 @@ class Python {
                                                         std::span<const uint64_t> others) const;
 
  private:
+  // What a frame held as it was read.
+  struct Link {
+    uint64_t frame = 0;
+    uint64_t code = 0;
+    uint64_t instruction = 0;
+    uint64_t previous = 0;
+    bool is_entry = false;
+  };
+  struct Chain {
+    PythonStack stack;
+    std::vector<Link> links;
+    bool is_torn = false;  // it may have changed under the reading
+  };
   struct KnownThread {
     uint64_t state = 0;
     int64_t misses = 0;
     Time looked_at;
     std::vector<uint64_t> pages;  // of its last stack
+    std::vector<Link> links;      // of its last whole stack, innermost first
   };
 
+  Chain FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known);
+  PythonStack OuterCallsOf(pid_t pid, const KnownThread& known);
+  [[nodiscard]] Link LinkAt(MemoryView& memory, uint64_t frame) const;
+  std::optional<PythonFrame> FrameOf(MemoryView& memory, const Link& link, Time now);
   uint64_t FindThread(MemoryView& memory, pid_t inner_tid, KnownThread& known) const;
   [[nodiscard]] uint64_t TopFrameOf(MemoryView& memory, uint64_t state) const;
   [[nodiscard]] bool IsThread(MemoryView& memory, uint64_t state, pid_t inner_tid) const;
