@@ -162,6 +162,28 @@ def receive_first():
     reduce()
 
 
+def has_ended(work):
+    return work.is_completed()
+
+
+def pause():
+    time.sleep(0.01)
+
+
+def poll_through_helpers():
+    ready()
+    if RANK == 3:
+        nap()
+    if RANK == 2:
+        reduce()
+    work = dist.all_reduce(torch.ones(4), async_op=True)
+    ask = work.is_completed
+    while RANK == 0 and not has_ended(work):
+        pause()
+    while not ask():
+        time.sleep(0.01)
+
+
 def poll_work():
     ready()
     if RANK == 3:
@@ -197,7 +219,7 @@ CASES = {
         nap, read_fifo, lock_twice, poll_flag, poll_without_pause, count_forever, await_thread, await_child, lose_gil,
         stop, leave)},
     **{case.__name__: case for case in (
-        loader, backward, chain, other_order, extra_collective, receive_first, poll_work)},
+        loader, backward, chain, other_order, extra_collective, receive_first, poll_work, poll_through_helpers)},
     "two": one_is_held(nap, reduce, read_fifo),
     "most": one_is_held(nap, nap, nap),
     "straggler": lambda: train(0.2 if RANK == 3 else 0),

@@ -35,6 +35,7 @@ TORCH_CASES = [
     ("most", [1, 2, 3], f"1 rank waits in all_reduce, ranks 1-3 are {SLEEPS}"),
     ("backward", [0], f"3 ranks wait in backward, rank 0 is {SLEEPS}"),
     ("chain", [1], f"3 ranks wait in all_reduce or recv, rank 1 is {SLEEPS}"),
+    ("poll_through_helpers", [3], f".*rank 3 is {SLEEPS}.*"),
     ("poll_work", [3], f"3 ranks wait in .*, rank 3 is {SLEEPS}"),
     ("other_order", [], "4 ranks wait in all_reduce" + CANNOT_TELL),
     ("extra_collective", [], "4 ranks wait in all_reduce or barrier" + CANNOT_TELL),

@@ -13,6 +13,7 @@
 #include "base/format.h"
 #include "base/processes.h"
 #include "base/text.h"
+#include "features/profile/unwind/elf_image.h"
 #include "features/profile/unwind/process_memory.h"
 
 namespace gpuvet::profile {
@@ -98,6 +99,17 @@ bool MpiTraces::AwaitNextSleep() const {
     if (SleepsBegunBy(tid_) != before) return true;
   }
   return false;
+}
+
+bool MpiTraces::IsLinkedStatically() const {
+  std::shared_ptr<MappedFile> program = MappedFile::Open(Format("/proc/{}/exe", tid_));
+  if (program == nullptr) return false;
+  bool has_mpi = false;
+  ElfImage(std::move(program)).EachSymbol(false, [&](const ElfSymbol& symbol) {
+    const std::string_view name = symbol.name;
+    has_mpi = has_mpi || (symbol.size > 0 && (name == "MPI_Finalize" || name == "PMPI_Finalize"));
+  });
+  return has_mpi;
 }
 
 MpiTraces::Polls MpiTraces::Judge(bool has_woken) const {

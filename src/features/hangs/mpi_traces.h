@@ -18,6 +18,10 @@ class MpiTraces {
   explicit MpiTraces(pid_t tid);
   // At its end. If the thread has not woken since, this waits for the end of a sleep of a few seconds.
   [[nodiscard]] Polls Judge(bool has_woken) const;
+  // Whether the thread's sleep ends within a few seconds, and another begins.
+  [[nodiscard]] bool AwaitNextSleep() const;
+  // Whether MPI is linked into the program itself, where its traces cannot be told from the job's variables.
+  [[nodiscard]] bool IsLinkedStatically() const;
 
  private:
   struct Region {
@@ -27,7 +31,6 @@ class MpiTraces {
 
   [[nodiscard]] size_t DigestOfVariables() const;
   [[nodiscard]] bool ImportsPollingCall() const;
-  [[nodiscard]] bool AwaitNextSleep() const;
 
   pid_t tid_;
   std::vector<Region> variables_;  // of MPI's libraries

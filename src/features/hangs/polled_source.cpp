@@ -1,91 +1,93 @@
 #include "features/hangs/polled_source.h"
 
 #include <re2/re2.h>
-#include <sys/stat.h>
 
 #include <algorithm>
+#include <set>
 
-#include "base/files.h"
-#include "base/format.h"
 #include "features/hangs/frame_pattern.h"
+#include "features/hangs/jobs_source.h"
 
 namespace gpuvet::profile {
 namespace {
 
-constexpr size_t kLargestSourceBytes = 4 * kMiB;
 constexpr size_t kMostLinesOfPollingLoop = 12;
-constexpr size_t kMostLinesOfLoop = 40;
+constexpr size_t kMostFunctionsFollowed = 32;
+constexpr int kMostCallersFollowed = 3;
 
-struct JobsSource {
-  std::vector<std::string> lines;  // none if the file cannot be read
-  size_t line = 0;                 // where the thread is, from 1
-};
-
-JobsSource SourceAround(int64_t pid, const ThreadStack& thread) {
-  const StackFrame* frame = JobsFrameOf(thread);
-  if (frame == nullptr || frame->line < 1) return {};
-  const std::string path =
-      Format("/proc/{}/{}/{}", pid, frame->file.starts_with('/') ? "root" : "cwd", frame->file);
-  struct stat file {};
-  if (stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return {};
-  const std::string text = ReadFile(path, kLargestSourceBytes).value_or("");
-  const std::vector<std::string_view> lines = Split(text, '\n');
-  if (frame->line > std::ssize(lines)) return {};
-  return {{lines.begin(), lines.end()}, static_cast<size_t>(frame->line)};
+bool IsCollective(const std::string& line) {
+  static const RE2 kCollective(
+      R"((?i)(\bMPI_|\.)((all_?)?(reduce|gather)|all_?to_?all|barrier|bcast|broadcast|scatter|sendrecv)\w*\s*\()",
+      RE2::Latin1);
+  return RE2::PartialMatch(line, kCollective);
 }
 
-// npos for a line without code.
-size_t IndentOf(const std::string& line) {
-  const size_t indent = line.find_first_not_of(" \t\r");
-  return indent == std::string::npos || Contains("#/!{", {&line[indent], 1}) ? std::string::npos : indent;
+bool HasCollectiveInEachRound(const std::vector<std::string>& loop) {
+  return loop.size() > 1 && std::ranges::any_of(loop, [&](const std::string& line) {
+           return IndentOf(line) == IndentOf(loop[1]) && IsCollective(line);
+         });
 }
 
-// The head and the body of the innermost loop around the thread's line, by their indentation.
-std::vector<std::string> LoopAround(int64_t pid, const ThreadStack& thread) {
-  static const RE2 kHead(R"((?i)^\s*(if\b.*\)\s*)?(while|for|do)\b)", RE2::Latin1);
-  const JobsSource source = SourceAround(pid, thread);
-  size_t depth = std::string::npos;
-  for (size_t number = source.line; number > 0 && source.line - number < kMostLinesOfLoop; --number) {
-    const std::string& head = source.lines[number - 1];
-    if (IndentOf(head) >= depth) continue;
-    depth = IndentOf(head);
-    if (!RE2::PartialMatch(head, kHead)) continue;
-    std::vector<std::string> loop = {head};
-    for (size_t next = number; next < source.lines.size() && IndentOf(source.lines[next]) > depth; ++next) {
-      if (IndentOf(source.lines[next]) != std::string::npos) loop.push_back(source.lines[next]);
+// Whether the call of `name` in that line may hide a question to the other ranks or the GPU.
+bool MayAsk(const std::string& name, const std::string& line) {
+  static const RE2 kKnown(
+      "while|if|elif|for|not|and|or|in|return|switch|sizeof|len|int|float|str|bool|min|max|sum|all|any|range|"
+      "print|f?printf|f?open|access|stat|exists|is_?file|is_?dir|listdir|glob|join|Path|getsize|read(line|_"
+      "text)?|strip|"
+      "\\w*sleep\\w*|\\w*time|monotonic|perf_counter|now|is_set|empty|qsize|is_alive|locked|acquire|flock");
+  static const RE2 kGivesNoAnswer(R"(^\s*(raise\b|throw\b|[\w.:>-]+\([^&]*$))", RE2::Latin1);
+  return !RE2::FullMatch(name, kKnown) && !RE2::PartialMatch(line, kGivesNoAnswer);
+}
+
+// It follows the calls of functions in the same file.
+PollingLoop JudgeLoop(const JobsSource& source, std::vector<std::string> lines) {
+  static const RE2 kAsks(
+      R"((?i)\bMPI_(Test\w*|Im?probe)\s*\(|\.(Test(all|any|some)?|Im?probe|is_completed|query)\(|(Event|Stream)Query\()",
+      RE2::Latin1);
+  static const RE2 kCall(R"(([A-Za-z_]\w*)\s*\()", RE2::Latin1);
+  static const RE2 kGoesThroughItems(R"(^\s*for\b[^(]*\bin\b)", RE2::Latin1);
+  if (HasCollectiveInEachRound(lines)) return PollingLoop::kAsksNoRank;
+  // Any loop of steps has calls that cannot be followed.
+  const bool looks_like_polling =
+      lines.size() <= kMostLinesOfPollingLoop && !RE2::PartialMatch(lines[0], kGoesThroughItems);
+  bool may_ask = false;
+  std::set<std::string> followed;
+  for (size_t at = 0; at < lines.size(); ++at) {
+    const std::string line = lines[at];
+    if (RE2::PartialMatch(line, kAsks)) return PollingLoop::kAsks;
+    if (!looks_like_polling) continue;
+    re2::StringPiece rest(line);
+    for (std::string name; RE2::FindAndConsume(&rest, kCall, &name);) {
+      if (followed.contains(name)) continue;
+      const std::vector<std::string> definition =
+          followed.size() < kMostFunctionsFollowed ? source.Definition(name) : std::vector<std::string>();
+      if (!definition.empty()) followed.insert(name);
+      lines.insert(lines.end(), definition.begin(), definition.end());
+      may_ask = may_ask || (definition.empty() && MayAsk(name, line));
     }
-    return loop;
   }
-  return {};
+  return may_ask && std::ranges::none_of(lines, IsCollective) ? PollingLoop::kUnknown
+                                                              : PollingLoop::kAsksNoRank;
 }
 
 }  // namespace
 
-bool PollsForRanks(int64_t pid, const ThreadStack& thread) {
-  static const RE2 kLoop(R"((?i)^[^#/!]*\b(while|for|do)\b)", RE2::Latin1);
-  static const RE2 kAsks(
-      R"((?i)\bMPI_(Test\w*|Im?probe)\s*\(|\.(Test(all|any|some)?|Im?probe|is_completed|query)\(|(Event|Stream)Query\()",
-      RE2::Latin1);
-  const auto [lines, line] = SourceAround(pid, thread);
-  if (lines.empty()) return false;
-  // From the line after the sleep up to the head of its loop.
-  bool asks = line < lines.size() && RE2::PartialMatch(lines[line], kAsks);
-  for (size_t number = line; number > 0 && line - number < kMostLinesOfPollingLoop; --number) {
-    const std::string& one = lines[number - 1];
-    asks = asks || RE2::PartialMatch(one, kAsks);
-    if (RE2::PartialMatch(one, kLoop)) return asks;
+PollingLoop ReadPollingLoop(int64_t pid, ThreadStack thread) {
+  // The sleep may be in a helper, and the loop in its caller.
+  for (int callers = 0; callers <= kMostCallersFollowed; ++callers) {
+    const StackFrame* frame = JobsFrameOf(thread);
+    if (frame == nullptr && callers > 0) break;
+    const JobsSource source(pid, frame);
+    if (source.is_missing()) return PollingLoop::kUnknown;
+    if (std::vector<std::string> loop = source.Loop(); !loop.empty())
+      return JudgeLoop(source, std::move(loop));
+    thread.frames.erase(thread.frames.begin(), thread.frames.begin() + (frame - thread.frames.data()) + 1);
   }
-  return false;
+  return PollingLoop::kAsksNoRank;
 }
 
 bool StepsWithRanks(int64_t pid, const ThreadStack& thread) {
-  static const RE2 kCollective(
-      R"((?i)(\bMPI_|\.)((all_?)?(reduce|gather)|all_?to_?all|barrier|bcast|broadcast|scatter|sendrecv)\w*\s*\()",
-      RE2::Latin1);
-  const std::vector<std::string> loop = LoopAround(pid, thread);
-  return loop.size() > 1 && std::ranges::any_of(loop, [&](const std::string& line) {
-           return IndentOf(line) == IndentOf(loop[1]) && RE2::PartialMatch(line, kCollective);
-         });
+  return HasCollectiveInEachRound(JobsSource(pid, JobsFrameOf(thread)).Loop());
 }
 
 bool LoopsForEver(int64_t pid, const ThreadStack& thread) {
@@ -93,7 +95,7 @@ bool LoopsForEver(int64_t pid, const ThreadStack& thread) {
       R"(^\s*(?:if\b.*\)\s*)?(?:while\s*\(?\s*(?:True|true|1)\s*[):]|for\s*\([^;]*;\s*;[^)]*\)|for \w+ in (?:itertools\.)?count\(\):)(.*))",
       RE2::Latin1);
   static const RE2 kWayOut(R"(\b(break|return|goto|raise|throw|yield|await|assert)\b|\w\s*\()", RE2::Latin1);
-  std::vector<std::string> loop = LoopAround(pid, thread);
+  std::vector<std::string> loop = JobsSource(pid, JobsFrameOf(thread)).Loop();
   std::string rest_of_head;
   if (loop.empty() || !RE2::PartialMatch(loop[0], kEndless, &rest_of_head)) return false;
   loop[0] = rest_of_head;

@@ -13,6 +13,7 @@
 #include "features/hangs/motion.h"
 #include "features/hangs/mpi_traces.h"
 #include "features/hangs/polled_source.h"
+#include "features/hangs/waiting.h"
 #include "features/profile/record_kinds.h"
 #include "features/profile/report/profile.h"
 #include "features/profile/unwind/process_stacks.h"
@@ -139,17 +140,24 @@ std::vector<ThreadStack> OtherThreads(Watcher& watcher, pid_t pid, pid_t main) {
   return threads;
 }
 
-void LookIntoLoop(const MpiTraces& traces, ProcessLook& look) {
+void LookIntoLoop(const MpiTraces& traces, bool has_torch, ProcessLook& look) {
   const bool polls = look.motion == Motion::kPolling;
   look.loops_for_ever = look.motion == Motion::kSpinning && LoopsForEver(look.pid, look.main);
-  look.polls_for_ranks = polls && PollsForRanks(look.pid, look.main);
   // A sleep may be longer than the watch.
   const bool sleeps = (polls || look.motion == Motion::kStuck) && IsInSleep(look.main);
+  if (!polls && !sleeps) return;
+  const PollingLoop loop = ReadPollingLoop(look.pid, look.main);
+  look.polls_for_ranks = loop == PollingLoop::kAsks && (polls || traces.AwaitNextSleep());
   if (look.polls_for_ranks || !sleeps || look.tally.waiting == look.tally.looks) return;
   const MpiTraces::Polls answer = traces.Judge(polls);
-  if (answer == MpiTraces::Polls::kNo || StepsWithRanks(look.pid, look.main)) return;
-  look.polls_for_ranks = answer == MpiTraces::Polls::kYes;
-  look.may_poll_for_ranks = !look.polls_for_ranks;
+  if (answer != MpiTraces::Polls::kNo && !StepsWithRanks(look.pid, look.main)) {
+    look.polls_for_ranks = answer == MpiTraces::Polls::kYes;
+    look.may_poll_for_ranks = !look.polls_for_ranks;
+  } else if (loop == PollingLoop::kUnknown) {
+    const bool can_ask_without_trace =
+        look.uses_cuda || (has_torch && HasJoinedRanks(look)) || traces.IsLinkedStatically();
+    look.may_poll_for_ranks = can_ask_without_trace && (polls || traces.AwaitNextSleep());
+  }
 }
 
 }  // namespace
@@ -218,7 +226,7 @@ void WatchProcess(ProcessLook look, const TextMap& variables, Duration span,
   }
   look.others = OtherThreads(watcher, pid, main);
   tell(look);
-  LookIntoLoop(traces, look);
+  LookIntoLoop(traces, watcher.stacks().Maps("libtorch"), look);
   if (look.polls_for_ranks || look.may_poll_for_ranks || look.loops_for_ever) tell(look);
 }
 
