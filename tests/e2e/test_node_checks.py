@@ -250,6 +250,11 @@ def test_an_orphaned_agent_of_nsight_is_found_also_beside_a_later_run(tools):
     assert tools.check().ids("warn") == ["leftover.nsight"]
 
 
+def test_a_session_that_nsys_start_keeps_open_is_no_leftover(tools):
+    tools.start("nsys", "--start-agent", "--session-name", "training", orphan=True)
+    assert tools.check().ids() == []
+
+
 def test_a_spinning_helper_of_vtune_is_found(tools):
     tools.start("amplxe-runss", "--context-value-list")
     assert tools.check().ids() == []

@@ -34,6 +34,9 @@ constexpr auto kKnownPrograms = [] {
   using enum ProcessRole;
   // clang-format off
   return std::to_array<KnownProgram>({
+      // The agent of `nsys profile` should end with it. That of `nsys start` or `launch` stays until `nsys shutdown`.
+      {"nsys", kNsight, kHelper, "--start-agent --session-name profile-"},
+      {"nsys", kNsight, kDaemon, "--start-agent --session-name"},
       {"nsys", kNsight, kHelper, "--start-agent"}, {"nsys", kNsight, kHelper, "--daemon"}, {"nsys", kNsight, kFrontEnd},
       {"nsys-ui", kNsight, kFrontEnd}, {"nsys-ui.bin", kNsight, kFrontEnd}, {"ncu", kNsight, kFrontEnd},
       {"ncu-ui.bin", kNsight, kFrontEnd}, {"nv-nsight-cu-cli", kNsight, kFrontEnd},
