@@ -127,6 +127,16 @@ def test_the_json_of_stacks_is_no_failure_unless_it_shows_a_hang(node, verdict, 
     assert (outline(report), report.exit_status) == ([finding], status)
 
 
+@pytest.mark.parametrize("change", [
+    lambda text: f"```json\n{text}\n```\n", lambda text: json.dumps(json.loads(text), sort_keys=True, indent=2)
+], ids=["pasted", "sorted"])
+def test_saved_stacks_that_went_through_a_chat_or_jq(node, change):
+    path = saved(node, culprit_ranks=[1], advice=['Look at "it".'])
+    expected = node.report("explain", path).findings
+    path.write_text(change(path.read_text()))
+    assert node.report("explain", path).findings == expected
+
+
 def test_saved_stacks_beside_a_log(node):
     path = saved(node, culprit_ranks=[1])
     assert outline(explained(node, REPORT.format(UNFED), path)) == [("hang.stalled", "fail")]

@@ -46,7 +46,7 @@ Result<StreamPtr> HangEvidence::Take(const std::string& path, StreamPtr bytes, b
   const std::string start = (*rest)->ReadStart(kStartBytes);
   rest = StreamOf(start, std::move(*rest));
   if (BeginsLikeSavedStacks(start)) {
-    Result<SavedStacks> saved = ReadSavedStacks(path, (*rest)->ReadStart(kLongestSavedVerdict));
+    Result<SavedStacks> saved = ReadSavedStacks(path, **rest);
     if (!saved) return saved.error();
     stacks_.emplace_back(std::move(*saved), is_named);
     ++files_;

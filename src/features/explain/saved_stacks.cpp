@@ -16,13 +16,28 @@ constexpr size_t kLongestSavedSummary = 160;
 constexpr size_t kLongestSavedAdvice = 1000;
 constexpr size_t kMostSavedAdvice = 8;
 constexpr int64_t kMostSavedRanks = 1'000'000;
+constexpr size_t kLongestSavedVerdict = size_t{1} << 20;
 
-// The keys before "groups". A quotation mark in a text is escaped, so none can hold that key.
-Result<Json> HeadOfSavedStacks(std::string_view start) {
+// The last bytes of the file, whose first are `text`.
+std::string EndOfSavedStacks(std::string text, ByteStream& rest) {
+  for (std::string more; !(more = rest.ReadStart(kLongestSavedVerdict)).empty(); text += more)
+    text.erase(0, text.size() - std::min(text.size(), kLongestSavedVerdict));
+  return text;
+}
+
+// The keys around the stacks themselves. A quotation mark in a text is escaped, so none can hold a key.
+Result<Json> HeadOfSavedStacks(ByteStream& file) {
+  const Error cut_off{"it begins like the JSON of `stacks`, but its verdict is cut off"};
+  const std::string start = file.ReadStart(kLongestSavedVerdict);
   const size_t groups = start.find(R"("groups":)");
-  if (groups == std::string_view::npos)
-    return Error{"it begins like the JSON of `stacks`, but its verdict is cut off"};
-  return ParseJson(Format(R"({}"groups": 0}})", start.substr(0, groups)));
+  if (groups == std::string::npos) return cut_off;
+  const std::string head = start.substr(start.find('{'), groups - start.find('{'));
+  if (Contains(head, R"("schema":)")) return ParseJson(head + R"("groups": 0})");
+  // A tool such as `jq -S` has sorted the keys.
+  const std::string end = EndOfSavedStacks(start, file);
+  const size_t schema = end.rfind(R"("schema":)");
+  if (schema == std::string::npos || end.find('}', schema) == std::string::npos) return cut_off;
+  return ParseJson(head + end.substr(schema, end.rfind('}') + 1 - schema));
 }
 
 Json ListInSavedStacks(const Json& head, const char* key) {
@@ -56,13 +71,15 @@ Finding FindingOfSavedStacks(const std::string& kind, bool is_guards) {
 
 bool BeginsLikeSavedStacks(std::string_view start) {
   static const RE2 kStart(
-      R"(^\s*\{\s*"schema":\s*1,\s*"summary":\s*"(?:[^"\\]|\\.)*(?:",\s*"verdict":|\\?$))", RE2::Latin1);
+      R"(^\s*(?:```\w*\s*)?\{\s*(?:"schema":\s*1,\s*"summary":\s*"(?:[^"\\]|\\.)*(?:",\s*"verdict":|\\?$))"
+      R"(|"advice":\s*\[(?:\s*"(?:[^"\\]|\\.)*",?)*\s*\],\s*"(?:asked"|awaited_ranks"|culprit_ranks"|groups"):))",
+      RE2::Latin1);
   return RE2::PartialMatch(std::string(start), kStart);
 }
 
-Result<SavedStacks> ReadSavedStacks(const std::string& path, std::string_view start) {
+Result<SavedStacks> ReadSavedStacks(const std::string& path, ByteStream& file) {
   static const RE2 kGuardsName(R"((?:^|/)gpuvet-stall-[^/]*-(\d{1,18})\.json[^/]*$)", RE2::Latin1);
-  const Result<Json> parsed = HeadOfSavedStacks(start);
+  const Result<Json> parsed = HeadOfSavedStacks(file);
   if (!parsed) return parsed.error();
   const Json& head = *parsed;
   for (const char* key : {"summary", "verdict"}) {

@@ -1,13 +1,12 @@
 #pragma once
 
+#include "base/byte_stream.h"
 #include "base/result.h"
 #include "features/collectives/hang_verdict.h"
 
-// The JSON that `guard` saves and `stacks --json` prints. Its verdict comes before its stacks, so only its
-// start is read, however large the job was.
+// The JSON that `guard` saves and `stacks --json` prints. The stacks themselves are passed over, so
+// little memory is needed, however large the job was.
 namespace gpuvet::explain {
-
-inline constexpr size_t kLongestSavedVerdict = size_t{1} << 20;
 
 struct SavedStacks {
   collectives::HangVerdict verdict;
@@ -15,7 +14,6 @@ struct SavedStacks {
 };
 
 bool BeginsLikeSavedStacks(std::string_view start);
-// `start` is the file up to kLongestSavedVerdict.
-Result<SavedStacks> ReadSavedStacks(const std::string& path, std::string_view start);
+Result<SavedStacks> ReadSavedStacks(const std::string& path, ByteStream& file);
 
 }  // namespace gpuvet::explain
