@@ -193,9 +193,12 @@ std::string RenderFindings(const std::vector<Finding>& findings, const Terminal&
 }
 
 std::string RenderReport(const Report& report, const Terminal& terminal, std::string_view why_stopped) {
-  const std::string text = RenderFindings(report.findings, terminal);
+  return RenderFindings(report.findings, terminal) + RenderOutcome(report, terminal, why_stopped);
+}
+
+std::string RenderOutcome(const Report& report, const Terminal& terminal, std::string_view why_stopped) {
   const std::string rest = AcknowledgedFaults(report, terminal) + SkippedChecks(report, terminal);
-  return text + rest + (rest.empty() ? "" : "\n") + Summary(report, terminal, why_stopped);
+  return rest + (rest.empty() ? "" : "\n") + Summary(report, terminal, why_stopped);
 }
 
 std::string RenderReportBriefly(const Report& report, const Terminal& terminal) {

@@ -19,6 +19,8 @@ std::string ShortName(const GpuId& gpu);
 // Each finding in full, what was skipped and acknowledged, and a last line with the verdict.
 // `why_stopped` is for work that ended early.
 std::string RenderReport(const Report& report, const Terminal& terminal, std::string_view why_stopped = {});
+// What follows the findings there.
+std::string RenderOutcome(const Report& report, const Terminal& terminal, std::string_view why_stopped = {});
 // One line for each finding, and the verdict.
 std::string RenderReportBriefly(const Report& report, const Terminal& terminal);
 // Each in full, and nothing else.

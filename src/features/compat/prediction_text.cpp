@@ -41,7 +41,7 @@ std::string Files(const std::vector<CudaFile>& files, const Terminal& terminal) 
 }  // namespace
 
 std::string RenderPrediction(const Prediction& prediction, const Terminal& terminal) {
-  std::string text;
+  std::string text = RenderFindings(prediction.report.findings, terminal);
   const auto add = [&](std::string_view label, const std::string& value) {
     if (!value.empty())
       text += Format("{} {}\n", terminal.Paint(Ink::kDim, Format("{:8}", label)),
@@ -58,7 +58,7 @@ std::string RenderPrediction(const Prediction& prediction, const Terminal& termi
   add("Requires", InWords(prediction.needs));
   add("Target", prediction.target.empty() ? "none; give --from, or --driver and --gpu, to check against one"
                                           : prediction.target);
-  return text + "\n" + Files(prediction.files, terminal) + RenderReport(prediction.report, terminal);
+  return text + "\n" + Files(prediction.files, terminal) + RenderOutcome(prediction.report, terminal);
 }
 
 }  // namespace gpuvet
