@@ -19,7 +19,7 @@ export PYTHONDONTWRITEBYTECODE := 1
 
 .PHONY: all run test test-main test-sanitize test-threads test-aarch64 test-real test-captures test-packages test-debian test-clang \
   test-dcgm-headers test-environments test-gpu fuzz soak bench lint lint-quick lint-tidy format docs dist clean downloads test-programs \
-  sanitize-programs thread-programs aarch64-programs
+  sanitize-programs thread-programs aarch64-programs real-parts test-real-together test-real-alone
 .NOTPARALLEL:
 
 all:
@@ -81,10 +81,16 @@ downloads:
 	@scripts/install-packages real sanitize dist packages
 	@scripts/fetch-real-parts
 
-test-real: test-programs
+test-real: test-real-together test-real-alone
+
+real-parts: test-programs
 	@scripts/install-packages real
 	@scripts/fetch-real-parts
+
+test-real-together: real-parts
 	$(PYTEST) -m 'not alone' tests/real
+
+test-real-alone: real-parts
 	$(PYTEST) --maxprocesses=1 -m alone tests/real
 
 test-environments: test-programs
