@@ -203,6 +203,8 @@ bool Python::CollectsGarbage(MemoryView& memory, uint64_t state) const {
 }
 
 Python::Link Python::LinkAt(MemoryView& memory, uint64_t frame) const {
+  // Before 3.11 a frame is an object, which has lost its references and its caller once it has returned.
+  if (layout_.minor_version < 11 && memory.At(frame) == 0) return {frame};
   const uint64_t instruction = frame + layout_.instruction;
   // From 3.14 on, the low bits of the code's address are tags.
   return {frame, memory.At(frame + layout_.code) & ~uint64_t{3},
