@@ -8,8 +8,8 @@ namespace gpuvet {
 
 std::vector<Option> OptionsOf(HostOptions& hosts) {
   return {
-      {"--via", "ssh|srun",
-       "Reach the nodes only this way (default: ssh and then srun, or srun for a running job)", &hosts.via},
+      {"--via", "ssh|srun", "Reach the nodes only by ssh, or only by srun, which may have to queue a job",
+       &hosts.via},
       {"--launcher", "COMMAND",
        "Reach a node with this command; the node's name replaces {host}, or is added at the end",
        &hosts.launcher},

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from support.dictated_recording import SAMPLE, DictatedRecording
 from support.profiler import NATIVE, assert_split, totals
 
 STORED = Path(__file__).parent / "stored/recording-v1.profile"
@@ -67,6 +68,17 @@ def test_a_report_says_so_if_it_has_found_no_cause(profiler):
     nothing = "No cause of slowness was found."
     assert profiler.export("text", profiler.record("true")).splitlines()[0] == nothing
     assert nothing not in profiler.export("text", STORED.with_stem("recording-v1-cuda"))
+
+
+def test_without_a_cause_the_costliest_line_is_named_though_it_calls_many_things(profiler):
+    job = DictatedRecording()
+    torch = "/env/lib/python3.12/site-packages/torch"
+    for _ in range(40):
+        for callee in ("stack", "tensor", "cat"):
+            job.spend(SAMPLE, f"main;augment;{callee}@{torch}/functional.py", 1000, 10)
+        job.spend(SAMPLE, f"main;Adam.step@{torch}/optim/adam.py", 1000, 20)
+    answer = profiler.export("text", job.write(profiler.folder / "job.profile")).splitlines()[1]
+    assert re.fullmatch(r"The costliest place in your code is augment \(job.py:2\), with about (59|6[01])% .*", answer)
 
 
 def test_an_earlier_versions_recording_gets_findings_too(profiler):

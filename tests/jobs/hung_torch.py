@@ -170,13 +170,17 @@ def pause():
     time.sleep(0.01)
 
 
-def poll_through_helpers():
+def begin_work():
     ready()
     if RANK == 3:
         nap()
     if RANK == 2:
         reduce()
-    work = dist.all_reduce(torch.ones(4), async_op=True)
+    return dist.all_reduce(torch.ones(4), async_op=True)
+
+
+def poll_through_helpers():
+    work = begin_work()
     ask = work.is_completed
     while RANK == 0 and not has_ended(work):
         pause()
@@ -185,12 +189,7 @@ def poll_through_helpers():
 
 
 def poll_work():
-    ready()
-    if RANK == 3:
-        nap()
-    if RANK == 2:
-        reduce()
-    work = dist.all_reduce(torch.ones(4), async_op=True)
+    work = begin_work()
     while not work.is_completed():
         time.sleep(0.01)
 

@@ -164,3 +164,24 @@ def test_each_user_learns_what_happened_to_their_own_jobs(day):
         for key in ("allocated_gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "unmeasured_gpu_hours"):
             assert own["total"][key] == pytest.approx(
                 sum(row[key] or 0 for row in rows.values() if row["user"] == user), abs=1e-7)
+
+
+def test_a_job_that_a_prolog_has_stopped_is_told_from_one_that_was_cancelled(day):
+    slurm = day.slurm
+    day.submit("cancelled", "alice", WAIT, "-w", "n1")
+    slurm.run("scancel", day.jobs["cancelled"][1])
+    for name, node, options in (("held", "n2", []), ("dropped", "n3", ["--no-requeue"])):
+        slurm.nodes[node].write("etc/gpuvet/config.toml", "[drain]\nmax_percent = 100\n")
+        slurm.nodes[node].log_xid(3, 79)
+        job = slurm.run_as("alice", "sbatch", "--parsable", "-w", node, "--gres=gpu:4", *options, "--wrap", "true")
+        day.jobs[name] = ("alice", job.stdout.strip())
+        wait_for(lambda: slurm.runs(node)[:1] == ["prolog 1"], 120)
+    wait_for(lambda: [day.state(name) for name in day.jobs] == [["CANCELLED"], ["PENDING"], ["CANCELLED"]], 120)
+
+    assert day.story("cancelled").json["job"]["verdict"] == "stopped"
+    held, dropped = day.story("held"), day.story("dropped")
+    for story in (held, dropped):
+        assert (story.json["job"]["verdict"], story.findings[0]["id"]) == ("cluster", "slurm.prolog-failed")
+    assert f"$ scontrol release {day.jobs['held'][1]}" in held.findings[0]["fix"]
+    assert "gpuvet: xid.79 GPU 3" in dropped.findings[0]["evidence"][-1]["text"]
+    assert dropped.json["job"]["summary"].endswith("launch failed on n3. The job is not at fault, and can be run again.")

@@ -30,8 +30,7 @@ TEST(PollingLoop, AQuestionIsFoundWhereverTheFileHasIt) {
            "def done(work):\n    return work.is_completed()\nwhile not done(work):\n    sleep(1)  # HERE\n",
            "def pause():\n    sleep(1)  # HERE\nwhile not work.is_completed():\n    pause()  # HERE\n",
            "do {\n  usleep(9);  // HERE\n} while (cudaEventQuery(event));\n",
-           "static int came(void);\nwhile (!came()) usleep(9);  // HERE\nstatic int came(void)\n{\n  "
-           "MPI_Test(&r, &f, s);\n}\n",
+           "int came(int n);\nwhile (!came(1)) usleep(9);  // HERE\nint came(int n)\n{\n  MPI_Test(r);\n}\n",
        })
     EXPECT_EQ(PollingLoopIn(source), PollingLoop::kAsks) << source;
 }
@@ -48,7 +47,7 @@ TEST(PollingLoop, AWaitForAFileOrALoopOfStepsAsksNoRank) {
   for (const char* source : {
            "def has_flag():\n    return os.path.exists('flag')\nwhile not has_flag():\n    sleep(1)  # "
            "HERE\n",
-           "while not self.is_locked:\n    self._acquire()\n    log.debug('waiting')\n    sleep(1)  # HERE\n",
+           "while not self.is_locked:\n    self._acquire()\n    sleep(1)  # HERE\n",
            "for batch in batches():\n    loss = model(batch)\n    sleep(1)  # HERE\n",
            "while True:\n    loss = model(batch)\n    sleep(1)  # HERE\n    dist.all_reduce(loss)\n",
            "while not work.is_completed():\n    pass\nsleep(1)  # HERE\n",

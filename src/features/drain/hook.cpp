@@ -274,7 +274,7 @@ class Hook {
     turn.Close();
     if (!drained) return failure(drained.error());
     if (*drained) {
-      Say(Format("{} is drained, and has{}. gpuvet check says how to fix that", run_.node,
+      Say(Format("{} is drained because of{}. Run gpuvet check for the fix", run_.node,
                  After(ReasonFor(faults), kReasonPrefix)));
       run_.Tell();
       if (kind_.moment == HookMoment::kHealth)

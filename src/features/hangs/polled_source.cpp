@@ -76,7 +76,7 @@ PollingLoop ReadPollingLoop(int64_t pid, ThreadStack thread) {
   // The sleep may be in a helper, and the loop in its caller.
   for (int callers = 0; callers <= kMostCallersFollowed; ++callers) {
     const StackFrame* frame = JobsFrameOf(thread);
-    if (frame == nullptr && callers > 0) break;
+    if (frame == nullptr) return callers > 0 ? PollingLoop::kAsksNoRank : PollingLoop::kUnknown;
     const JobsSource source(pid, frame);
     if (source.is_missing()) return PollingLoop::kUnknown;
     if (std::vector<std::string> loop = source.Loop(); !loop.empty())

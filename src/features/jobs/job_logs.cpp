@@ -162,6 +162,7 @@ struct SentLog {
   static void Describe(auto& self, auto& visit) {
     visit("task", self.task);
     visit("paths", self.log.files);
+    visit("lines", self.log.lines);
     visit("unrecognised", self.log.unrecognised);
     visit("skipped", self.log.unreached);
     visit("findings", self.findings);

@@ -11,6 +11,7 @@ namespace gpuvet::jobs {
 // What `explain` makes of a run's output and dumps.
 struct RunLog {
   std::vector<std::string> files;  // of its output; none if that was not read
+  int64_t lines = 0;
   std::vector<Explained> findings;
   std::vector<Evidence> unrecognised;
   std::vector<Skipped> unreached;

@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "base/host_range.h"
 #include "checks/checks.h"
+#include "features/jobs/failed_launch.h"
 #include "node/read_node.h"
 #include "snapshot/json_codec.h"
 #include "state/job_store.h"
@@ -80,6 +81,7 @@ class JobSearch {
     JoinAll();
     if (AskItsNodes()) JoinAll();
     NameNodesWithoutRecord();
+    FindDrainsAtLaunch(slurm_, found_.tasks);
     if (!answer_.has_accounting && !found_.tasks.empty() && found_.tasks[0].told().parent == id_) {
       found_.unreached.push_back(
           {"slurm", "without accounting, tasks that ended some minutes ago are no longer listed"});

@@ -276,6 +276,21 @@ std::set<std::string> SlurmRuns::NodesWithSteps(const TaskRun& run) const {
   return nodes;
 }
 
+std::vector<NodeDrain> SlurmRuns::Drains() const {
+  const std::string table =
+      slurm_ ? Output({"sinfo", "--all", "--noheader", "--Node", "--list-reasons", "--format=%N %H %E"})
+                   .value_or("")
+             : "";
+  std::vector<NodeDrain> drains;
+  for (std::string_view line : Split(table, '\n')) {
+    const std::string_view node = TakeUntil(line, ' ');
+    const std::string_view since_s = TakeUntil(line, ' ');
+    if (IsNumber(since_s))
+      drains.push_back({std::string(node), std::string(line), 1000 * ParseInt(since_s).value_or(0)});
+  }
+  return drains;
+}
+
 bool SlurmRuns::CountsGpus() const {
   const std::string config = slurm_ ? Output({"scontrol", "show", "config"}).value_or("") : "";
   std::string_view rest = After(config, "\nAccountingStorageTRES");

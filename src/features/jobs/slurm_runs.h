@@ -35,6 +35,8 @@ class SlurmRuns {
   [[nodiscard]] bool CountsGpus() const;
   // The nodes on which a step of the running job goes on.
   [[nodiscard]] std::set<std::string> NodesWithSteps(const TaskRun& run) const;
+  // The nodes that are out of service now.
+  [[nodiscard]] std::vector<NodeDrain> Drains() const;
 
  private:
   [[nodiscard]] Result<std::string> Output(std::vector<std::string> words) const;

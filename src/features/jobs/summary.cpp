@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/format.h"
 #include "base/host_range.h"
+#include "features/jobs/failed_launch.h"
 #include "features/jobs/use_findings.h"
 
 namespace gpuvet::jobs {
@@ -78,6 +79,14 @@ std::string OfWaste(const TaskStory& story) {
   return Format("Job {} {}, but {}{}.", run.label, HowItWent(run), run.goes_on() ? "so far has " : "", waste);
 }
 
+std::string OfFailedLaunch(const TaskStory& story) {
+  const TaskRun& run = story.task.told();
+  std::string next = &run == &story.task.runs.back() ? "can be run again" : "is queued again";
+  if (IsHeldAfterFailedLaunch(story.task)) next = "is held until you release it";
+  return Format("Job {} did not start, because its launch failed{}. The job is not at fault, and {}.",
+                run.label, OnPlace(story.findings[0].finding), next);
+}
+
 std::string OfStop(const TaskStory& story) {
   const TaskRun& run = story.task.told();
   if (story.findings[0].finding.id == "slurm.preempted")
@@ -97,6 +106,7 @@ std::string Summarise(const TaskStory& story) {
       return Format("The hardware failed under job {}{}. {} {}", run.label, OnPlace(lead.finding), title,
                     AdviceAfterFault(story));
     case Outcome::kCluster:
+      if (FailedLaunchOf(story.task, story.log.lines)) return OfFailedLaunch(story);
       return Format("The cluster failed under job {}{}. {} Tell its admins. It may work if you run it again.",
                     run.label, OnPlace(lead.finding), title);
     case Outcome::kError:

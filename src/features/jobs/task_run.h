@@ -9,6 +9,12 @@
 
 namespace gpuvet::jobs {
 
+struct NodeDrain {
+  std::string node;
+  std::string reason;
+  int64_t since_unix_ms = 0;
+};
+
 // One run of a job, or of a task of an array. A job that is queued again has several.
 struct TaskRun {
   std::string id;      // Slurm's own number, which each task of an array has too
@@ -34,6 +40,7 @@ struct TaskRun {
   std::string error_pattern;
   std::string command;  // the line that submitted it, or else its script. It may hold secrets
   std::vector<JobRecord> records;
+  std::optional<NodeDrain> drain;  // that came as the run was launched, on a node that has no record of it
 
   [[nodiscard]] bool has_started() const { return start_unix_ms != 0; }
   [[nodiscard]] bool goes_on() const { return has_started() && end_unix_ms == 0; }

@@ -1,6 +1,7 @@
 #include "features/jobs/task_story.h"
 
 #include "base/format.h"
+#include "features/jobs/failed_launch.h"
 #include "features/jobs/summary.h"
 #include "features/jobs/tasks.h"
 #include "features/jobs/use_findings.h"
@@ -171,6 +172,13 @@ void AddEarlierFailures(const Task& task, Findings& findings) {
 Findings FindingsOf(const Task& task, RunLog& log) {
   const TaskRun& run = task.told();
   Findings findings = std::exchange(log.findings, {});
+  // Whatever its log has is then of an earlier run.
+  if (std::optional<Finding> launch = FailedLaunchOf(task, log.lines);
+      launch && HardwareFailures(run).empty()) {
+    findings = {{std::move(*launch)}};
+    AddEarlierFailures(task, findings);
+    return findings;
+  }
   DropEarlierRuns(task, findings);
   AddSlurmsVerdict(run, log, findings);
   std::stable_partition(findings.begin(), findings.end(), IsFailure);

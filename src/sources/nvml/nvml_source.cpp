@@ -307,7 +307,7 @@ void NvmlSource::Assign(Reader& reader, std::optional<unsigned> slot) {
   // A lone reader gets the whole round in one request. It stops well before it could count as stalled, so
   // that it never goes on to a GPU which another has taken over.
   Request request{.go_on_for_ms = ToMs(limits_.tick() / 2), .extras = extras_};
-  if (slot) request.slots = {*slot};
+  if (slot) request.slots.push_back(*slot);
   if (!slot) request.expected_count = roster_.size();
   for (unsigned next = 0; reader.is_resident() && readers_.size() == 1 && next < roster_.size(); ++next) {
     const Slot& entry = roster_[next];

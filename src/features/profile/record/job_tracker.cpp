@@ -42,11 +42,10 @@ size_t JobTracker::TakeSamplesToWake() {
 
 void JobTracker::NoteLateFrames() {
   if (late_python_samples_ < std::max(kLeastLateToNote, python_samples_ / 10)) return;
-  Note(
-      Format("{}% of Python's stacks were read over 3 ms late, since the profiler had no CPU: the time of a "
-             "short call "
-             "may be counted for the call after it",
-             100 * late_python_samples_ / python_samples_));
+  Note(Format(
+      "{}% of Python's stacks were read over 3 ms late, since the profiler had no CPU: the time of a short "
+      "call may be counted for the call after it",
+      100 * late_python_samples_ / python_samples_));
 }
 
 void JobTracker::Rename(pid_t tid, Thread& thread, std::string_view name) {

@@ -38,6 +38,7 @@ class Report {
     if (summary_.findings.empty()) {
       text_ += terminal_.Paint(Ink::kBold, "No cause of slowness was found.") + "\n";
       AddChiefWait();
+      text_ += CostliestLineAsText(summary_, terminal_);
       text_ += "\n";
     }
     text_ += terminal_.Paint(Ink::kBold, summary_.Headline()) + "\n";

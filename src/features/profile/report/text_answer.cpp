@@ -87,6 +87,24 @@ std::string FindingsAsText(const Summary& summary, const Terminal& terminal) {
   return text;
 }
 
+std::string CostliestLineAsText(const Summary& summary, const Terminal& terminal) {
+  constexpr double kLeastPercentOfLine = 10;
+  const Profile& profile = summary.profile;
+  const auto steps = std::ranges::find(summary.overview.phases, "steps", &Overview::PhaseRow::name);
+  if (steps == summary.overview.phases.end()) return {};
+  // A line that calls many things has a row for each of them.
+  std::map<std::string, double> percents;
+  for (const Overview::DoingRow& row : steps->doings) {
+    if (profile.stacks[row.node].owner == Owner::kUser)
+      percents[NameOfNode(profile, row.node)] += row.percent;
+  }
+  const auto most = std::ranges::max_element(percents, {}, [](const auto& entry) { return entry.second; });
+  if (most == percents.end() || most->second < kLeastPercentOfLine) return {};
+  return terminal.Paragraph(
+      0, Format("The costliest place in your code is {}, with about {:.0f}% of the steps.", most->first,
+                most->second));
+}
+
 std::string OverviewAsText(const Summary& summary, const TextShape& shape, const Terminal& terminal) {
   const Overview& overview = summary.overview;
   std::string text = StepsAsText(overview, terminal);
