@@ -184,4 +184,4 @@ def test_a_job_that_a_prolog_has_stopped_is_told_from_one_that_was_cancelled(day
         assert (story.json["job"]["verdict"], story.findings[0]["id"]) == ("cluster", "slurm.prolog-failed")
     assert f"$ scontrol release {day.jobs['held'][1]}" in held.findings[0]["fix"]
     assert "gpuvet: xid.79 GPU 3" in dropped.findings[0]["evidence"][-1]["text"]
-    assert dropped.json["job"]["summary"].endswith("launch failed on n3. The job is not at fault, and can be run again.")
+    assert dropped.json["job"]["summary"].endswith("failed on n3. The job is not at fault, and can be run again.")

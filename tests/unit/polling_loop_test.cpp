@@ -45,8 +45,7 @@ TEST(PollingLoop, WhatCannotBeFollowedIsUnknown) {
 
 TEST(PollingLoop, AWaitForAFileOrALoopOfStepsAsksNoRank) {
   for (const char* source : {
-           "def has_flag():\n    return os.path.exists('flag')\nwhile not has_flag():\n    sleep(1)  # "
-           "HERE\n",
+           "def seen():\n    return os.path.exists('flag')\nwhile not seen():\n    sleep(1)  # HERE\n",
            "while not self.is_locked:\n    self._acquire()\n    sleep(1)  # HERE\n",
            "for batch in batches():\n    loss = model(batch)\n    sleep(1)  # HERE\n",
            "while True:\n    loss = model(batch)\n    sleep(1)  # HERE\n    dist.all_reduce(loss)\n",
