@@ -54,6 +54,13 @@ void JobTracker::Rename(pid_t tid, Thread& thread, std::string_view name) {
                                     static_cast<uint32_t>(tid), writer_.Intern(name)});
 }
 
+JobTracker::Process& JobTracker::ProcessOf(pid_t pid) {
+  // Each sample comes here, and to make a Process only to drop it would cost an eighth of the recorder's
+  // time.
+  if (const auto known = processes_.find(pid); known != processes_.end()) return known->second;
+  return processes_.emplace(pid, Process{ProcessStacks(pid)}).first->second;
+}
+
 JobTracker::Thread& JobTracker::ThreadOf(pid_t pid, pid_t tid, std::string_view name) {
   if (threads_.size() >= kMostThreads && !threads_.contains(tid)) Forget(threads_.begin()->first, NowNs());
   const auto [entry, is_new] = threads_.try_emplace(tid, Thread{thread_count_, pid});

@@ -66,9 +66,7 @@ class JobTracker {
     StolenTime stolen;
   };
 
-  Process& ProcessOf(pid_t pid) {
-    return processes_.try_emplace(pid, Process{ProcessStacks(pid)}).first->second;
-  }
+  Process& ProcessOf(pid_t pid);
   Thread& ThreadOf(pid_t pid, pid_t tid, std::string_view name = {});
   void Rename(pid_t tid, Thread& thread, std::string_view name);
   void Forget(pid_t tid, int64_t time_ns);
