@@ -81,6 +81,17 @@ def test_without_a_cause_the_costliest_line_is_named_though_it_calls_many_things
     assert re.fullmatch(r"The costliest place in your code is augment \(job.py:2\), with about (59|6[01])% .*", answer)
 
 
+def test_the_slowest_step_is_explained_by_what_the_others_do_not_do(profiler):
+    job = DictatedRecording()
+    for step in range(20):
+        job.spend(SAMPLE, "main;forward", 1000, 50)
+        job.spend(SAMPLE, "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py", 1000, 10)
+        if step == 11:
+            job.spend(SAMPLE, "main;draw_plots", 1000, 20)
+    steps = profiler.report(job.write(profiler.folder / "job.profile"))["steps"]
+    assert steps["count"] == 20 and steps["slowest_did"].startswith("25% in draw_plots")
+
+
 def test_an_earlier_versions_recording_gets_findings_too(profiler):
     (only,) = profiler.report(STORED.with_stem("recording-v1-cuda"))["findings"]
     assert (only["id"], only["place"]["function"], only["place"]["line"]) == ("slow.cpu-work", "load_batch", 73)

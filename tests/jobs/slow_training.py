@@ -43,7 +43,7 @@ with timer("imports"):
         import slow_module  # noqa: F401
 
 
-EMBEDDINGS = torch.zeros(6_000_000 if CAUSE == "checkpoint" else 0)
+EMBEDDINGS = torch.zeros(16_000_000 if CAUSE == "checkpoint" else 0)
 GRADIENTS = torch.zeros(20_000_000 if CAUSE == "communication" else 0)
 if CAUSE == "io":
     SERVER = subprocess.Popen("while read -r _; do sleep 0.03; echo 1; done", shell=True, bufsize=0,

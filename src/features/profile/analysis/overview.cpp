@@ -9,6 +9,19 @@
 namespace gpuvet::profile {
 namespace {
 
+// What the slowest step did for longer than a usual one. What it did longest may be what every step does.
+const std::pair<const Doing, DoingTime>* LargestExcess(const Lead& lead) {
+  const Steps& steps = lead.steps.value();
+  const auto excess_us = [&](const std::pair<const Doing, DoingTime>& entry) {
+    const auto in_all = lead.work.doings.find(entry.first);
+    const int64_t usual_us =
+        in_all == lead.work.doings.end() ? 0 : in_all->second.wall_us / steps.steady_count;
+    return std::pair(entry.second.wall_us - usual_us, entry.second.wall_us);
+  };
+  const auto largest = std::ranges::max_element(steps.slowest.doings, {}, excess_us);
+  return largest == steps.slowest.doings.end() ? nullptr : &*largest;
+}
+
 std::optional<Overview::StepsRow> StepsRowOf(const Profile& profile, std::vector<Pacer> pacers) {
   std::erase_if(pacers, [](const Pacer& pacer) { return !pacer.lead->steps; });
   if (pacers.empty()) return std::nullopt;
@@ -19,7 +32,8 @@ std::optional<Overview::StepsRow> StepsRowOf(const Profile& profile, std::vector
       usual.told_by, usual.count, usual.median_us,
       std::ranges::max(pacers, {}, [&](const Pacer& one) { return steps_of(one).slowest.wall_us(); })};
   const Phase& slowest = row.slowest().slowest;
-  if (const auto* largest = LargestDoing(slowest); largest != nullptr && largest->second.node != 0) {
+  if (const auto* largest = LargestExcess(*row.of_slowest.lead);
+      largest != nullptr && largest->second.node != 0) {
     const std::string doing = NameOfDoing(profile, largest->first);
     row.slowest_did =
         Format("{}% in {}{}", 100 * largest->second.wall_us / slowest.wall_us(),
