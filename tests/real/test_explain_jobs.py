@@ -60,11 +60,16 @@ def mpi_program(tmp_path_factory):
 
 
 def mpirun(node, program, fault, culprit):
-    # While it gathers them, Open MPI 4.1 often loses the message that names the rank.
+    # Open MPI 4.1 can garble the message that names the rank: often while it gathers messages, and now and then
+    # otherwise. It then prints an error of its own from show_help.c, and the log does not hold the answer.
     settings = {"btl": "self,vader", "pml": "ob1", "orte_base_help_aggregate": 0}
     options = [word for setting in settings.items() for word in ("--mca", *setting)]
-    return answer_to(node, output_of(node.folder, "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 3,
-                                     *options, program, fault, culprit))
+    for _ in range(10):
+        log = output_of(node.folder, "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 3, *options,
+                        program, fault, culprit)
+        if "show_help.c" not in log:
+            break
+    return answer_to(node, log)
 
 
 @pytest.mark.xdist_group("mpi")
@@ -79,6 +84,14 @@ def test_a_broken_mpi_job_gets_its_cause_and_rank(node, as_root, mpi_program, fa
     first = mpirun(node, mpi_program, fault, culprit).findings[0]
     assert (first["id"], first["severity"], first.get("culprit_ranks")) == (finding_id, "fail", [culprit])
     assert words in first["title"]
+
+
+def test_where_open_mpi_garbles_its_message_the_cause_is_named_and_no_rank_is_guessed(node):
+    report = answer_to(node, "cannot open mesh.dat: No such file or directory\n[localhost:00001] [[53390,0],0] "
+                       "ORTE_ERROR_LOG: Out of resource in file ../../../orte/util/show_help.c at line 501\n")
+    first = report.findings[0]
+    assert "cannot open mesh.dat" in first["title"] and "culprit_ranks" not in first
+    assert report.ids("warn", "fail") == ["job.error"]
 
 
 PROGRAMS = {
