@@ -48,11 +48,13 @@ sanitize-programs:
 	@$(CONFIGURE) -B $(BUILD)/address $(WITH_CLANG) -DGPUVET_TESTS=ON -DGPUVET_SANITIZE=address
 	@cmake --build $(BUILD)/address --target gpuvet unit_tests fuzzer
 
-# Its frames are several times larger, and the deepest input that is allowed must still fit. The tests that paste
-# every rule's examples take minutes there, and run the code that the fuzzer of logs runs. Each process costs seconds to
+# These take minutes under ASan, and the fuzzers of logs and recordings run the same code there. `make test` runs them.
+TOO_SLOW_FOR_ASAN := Pasting.*:Scanning.RememberingTemplates*:Recording.AnExportThatRepeatsDeepStacks*
+
+# Its frames are several times larger, and the deepest input that is allowed must still fit. Each process costs seconds to
 # start there, so with more tests at once than cores, healthy workers would miss their deadlines.
 test-sanitize: test-programs sanitize-programs
-	ulimit -s 65536 && $(BUILD)/address/tests/unit_tests --gtest_brief=1 --gtest_filter=-Pasting.* && $(PYTEST) tests/fuzz
+	ulimit -s 65536 && $(BUILD)/address/tests/unit_tests --gtest_brief=1 --gtest_filter='-$(TOO_SLOW_FOR_ASAN)' && $(PYTEST) tests/fuzz
 	GPUVET_BINARY=$(GPUVET_BUILD)/address/gpuvet GPUVET_SLOWDOWN=4 setarch -R $(PYTEST) --maxprocesses=$(shell nproc) -m memory tests/e2e
 
 fuzz: sanitize-programs
