@@ -55,6 +55,13 @@ def test_generators_and_brief_calls_keep_their_callers(profiler, version):
     assert rooted_us >= 0.99 * found_us and found_us >= 0.7 * sum(time for _, time in stacks)
 
 
+@pytest.mark.parametrize("version", ["3.8", "3.11", "3.14"])
+def test_a_wait_is_not_given_to_freed_code_that_had_the_same_address(profiler, version):
+    path = profiler.record(PARTS / f"python-{version}/bin/python", "recycles.py")
+    stacks = profiler.stacks(path, "--python", "--waits")
+    assert {stack[1] for stack, _ in stacks if "wait (recycles.py)" in stack} == {"<module> (waiting.py)"}
+
+
 def test_a_python_that_is_not_known_gives_native_frames_and_a_note(profiler):
     report = profiler.report(profiler.record(PARTS / "python-3.7/bin/python", "split.py", "plain", 300))
     assert "_PyEval_EvalFrameDefault" in dict(totals(report)) and "sixty" not in dict(totals(report))

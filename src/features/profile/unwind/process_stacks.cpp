@@ -14,6 +14,9 @@ constexpr size_t kMostPastWaits = 4;
 constexpr size_t kUsualStackBytes = 24'576;
 constexpr Duration kInTime = 100us;
 constexpr Duration kSoonEnoughToLearn = 300us;
+// This is for samples of CPU time, where a name that has gone stale is wrong for no longer. The one stack of
+// a wait stands for all of it, so nothing is trusted there.
+constexpr Duration kTrustCodeFor = 20ms;
 
 // Each native call of the interpreter's loop runs a group of Python frames. They are paired from the root,
 // where the two stacks agree even if the Python one was read a little later.
@@ -100,7 +103,8 @@ bool ProcessStacks::Maps(std::string_view name_start) const {
   });
 }
 
-PythonStack ProcessStacks::PythonStackOf(pid_t tid, const std::vector<NativeFrame>& native) {
+PythonStack ProcessStacks::PythonStackOf(pid_t tid, const std::vector<NativeFrame>& native,
+                                         Duration trust_for) {
   // The loader has not finished with the interpreter while its own code runs at the root.
   if (!python_ && !native.empty() && native.back().module != nullptr &&
       native.back().module->name().starts_with("ld-"))
@@ -110,7 +114,7 @@ PythonStack ProcessStacks::PythonStackOf(pid_t tid, const std::vector<NativeFram
   if (inner_ids_.size() > kMostThreadIds) inner_ids_.clear();
   const auto [id, is_new] = inner_ids_.try_emplace(tid);
   if (is_new) id->second = InnerThreadId(pid_, tid);
-  return python_->StackOf(tid, id->second);
+  return python_->StackOf(tid, id->second, trust_for);
 }
 
 Stack ProcessStacks::Combine(const std::vector<NativeFrame>& native, bool is_whole, PythonStack python) {
@@ -134,7 +138,7 @@ Stack ProcessStacks::Combine(const std::vector<NativeFrame>& native, bool is_who
 }
 
 Stack ProcessStacks::WithPython(pid_t tid, const std::vector<NativeFrame>& native, bool is_whole) {
-  return Combine(native, is_whole, PythonStackOf(tid, native));
+  return Combine(native, is_whole, PythonStackOf(tid, native, Duration::zero()));
 }
 
 Stack ProcessStacks::TakeSample(pid_t tid, const Registers& registers, const StackCopy& copy, Time taken_at) {
@@ -146,7 +150,7 @@ Stack ProcessStacks::TakeSample(pid_t tid, const Registers& registers, const Sta
   const bool is_whole = space_.Unwind(registers, copy, native, HasPython() ? &held : nullptr);
   // Of samples that have piled up, a second reading would only be later.
   if (last_reading_.tid != tid || last_reading_.time < taken_at || last_reading_.stack.frames.empty()) {
-    last_reading_ = {tid, now, PythonStackOf(tid, native)};
+    last_reading_ = {tid, now, PythonStackOf(tid, native, kTrustCodeFor)};
     late_frames_.Remember(tid, last_reading_.stack);
   }
   PythonStack python = last_reading_.stack;

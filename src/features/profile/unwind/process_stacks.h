@@ -56,7 +56,7 @@ class ProcessStacks {
     PythonStack stack;
   };
 
-  PythonStack PythonStackOf(pid_t tid, const std::vector<NativeFrame>& native);
+  PythonStack PythonStackOf(pid_t tid, const std::vector<NativeFrame>& native, Duration trust_for);
   Stack Combine(const std::vector<NativeFrame>& native, bool is_whole, PythonStack python);
   Stack WithPython(pid_t tid, const std::vector<NativeFrame>& native, bool is_whole);
   bool UnwindNow(pid_t tid, const Registers& registers, std::vector<NativeFrame>& native) const;

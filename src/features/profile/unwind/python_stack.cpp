@@ -15,7 +15,7 @@ constexpr size_t kMostPythonThreads = 4096;
 constexpr size_t kMostCodes = 20'000;
 constexpr uint64_t kLongestText = 1024;
 constexpr uint64_t kLongestLineTable = 262'144;
-constexpr Duration kTrustFor = 20ms;
+constexpr Duration kLongestPauseOfSearch = 20ms;
 
 // What all versions share.
 constexpr uint64_t kTypeAt = 8;
@@ -92,7 +92,7 @@ uint64_t Python::FindThread(MemoryView& memory, pid_t inner_tid, KnownThread& kn
   auto& [state, misses, looked_at, pages, links] = known;
   // Many threads never run Python, and the list is not walked for each of their samples.
   if (state != 0 ? IsThread(memory, state, inner_tid)
-                 : Now() - looked_at < std::min<Duration>(misses * 200us, kTrustFor))
+                 : Now() - looked_at < std::min<Duration>(misses * 200us, kLongestPauseOfSearch))
     return state;
   looked_at = Now();
   size_t seen = 0;
@@ -149,14 +149,14 @@ void Python::IndexBytecode(MemoryView& memory, const std::shared_ptr<PythonCode>
   by_bytecode_.emplace(code->bytecode, code);
 }
 
-std::shared_ptr<const PythonCode> Python::CodeAt(MemoryView& memory, uint64_t address, Time now) {
+std::shared_ptr<const PythonCode> Python::CodeAt(MemoryView& memory, uint64_t address, Time trusted_since) {
   static std::atomic<uint64_t> last_serial = 0;
   if (std::max(codes_.size(), by_bytecode_.size()) > kMostCodes) {
     codes_.clear();
     by_bytecode_.clear();
   }
   std::shared_ptr<PythonCode>& code = codes_[address];
-  if (code != nullptr && now - code->checked_at < kTrustFor) return code;
+  if (code != nullptr && code->checked_at >= trusted_since) return code;
   if (memory.At(address + kTypeAt) != code_type_) return code = nullptr;
   const uint64_t name = memory.At(address + layout_.function_name);
   const std::array parts = {name, memory.At(address + layout_.file_name),
@@ -173,7 +173,7 @@ std::shared_ptr<const PythonCode> Python::CodeAt(MemoryView& memory, uint64_t ad
     code->address = address;
     IndexBytecode(memory, code);
   }
-  code->checked_at = now;
+  code->checked_at = Now();
   return code;
 }
 
@@ -212,8 +212,8 @@ Python::Link Python::LinkAt(MemoryView& memory, uint64_t frame) const {
           memory.At(frame + layout_.previous_frame)};
 }
 
-std::optional<PythonFrame> Python::FrameOf(MemoryView& memory, const Link& link, Time now) {
-  std::shared_ptr<const PythonCode> code = CodeAt(memory, link.code, now);
+std::optional<PythonFrame> Python::FrameOf(MemoryView& memory, const Link& link, Time trusted_since) {
+  std::shared_ptr<const PythonCode> code = CodeAt(memory, link.code, trusted_since);
   if (code == nullptr) return std::nullopt;
   const int version = layout_.minor_version;
   const int64_t bytes_per_unit = version == 10 ? 2 : 1;
@@ -226,7 +226,7 @@ std::optional<PythonFrame> Python::FrameOf(MemoryView& memory, const Link& link,
   return PythonFrame{std::move(code), line, link.is_entry};
 }
 
-Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known) {
+Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known, Time trusted_since) {
   const int version = layout_.minor_version;
   MemoryView memory(pid);
   memory.Prefetch(known.pages);
@@ -235,7 +235,6 @@ Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known
     known.pages.clear();
     return {};
   }
-  const Time now = Now();
   Chain chain{.stack = {.collects_garbage = CollectsGarbage(memory, state)}};
   std::vector<PythonFrame>& frames = chain.stack.frames;
   const uint64_t top = TopFrameOf(memory, state);
@@ -251,7 +250,7 @@ Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known
     }
     Link& link = chain.links.emplace_back(LinkAt(memory, frame));
     link.is_entry = version < 12 && mark != 0;
-    std::optional<PythonFrame> running = FrameOf(memory, link, now);
+    std::optional<PythonFrame> running = FrameOf(memory, link, trusted_since);
     if (!running) return {.is_torn = true};
     frames.push_back(std::move(*running));
   }
@@ -262,16 +261,15 @@ Python::Chain Python::FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known
 }
 
 // A frame of the last whole stack is still alive if its caller is, and has not moved on.
-PythonStack Python::OuterCallsOf(pid_t pid, const KnownThread& known) {
+PythonStack Python::OuterCallsOf(pid_t pid, const KnownThread& known, Time trusted_since) {
   MemoryView memory(pid);
   memory.Prefetch(known.pages);
-  const Time now = Now();
   PythonStack stack{.lacks_inner_calls = true};
   for (auto before = known.links.rbegin(); before != known.links.rend(); ++before) {
     Link link = LinkAt(memory, before->frame);
     link.is_entry = before->is_entry;
     if (link.code != before->code || link.previous != before->previous) break;
-    std::optional<PythonFrame> frame = FrameOf(memory, link, now);
+    std::optional<PythonFrame> frame = FrameOf(memory, link, trusted_since);
     if (!frame) break;
     stack.frames.push_back(std::move(*frame));
     if (link.instruction != before->instruction) break;
@@ -280,13 +278,14 @@ PythonStack Python::OuterCallsOf(pid_t pid, const KnownThread& known) {
   return stack;
 }
 
-PythonStack Python::StackOf(pid_t pid, pid_t inner_tid) {
+PythonStack Python::StackOf(pid_t pid, pid_t inner_tid, Duration trust_for) {
   constexpr int kAttempts = 3;
+  const Time trusted_since = Now() - trust_for;
   if (threads_.size() > kMostPythonThreads) threads_.clear();
   KnownThread& known = threads_[inner_tid];
   Chain chain;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    chain = FollowChain(pid, inner_tid, known);
+    chain = FollowChain(pid, inner_tid, known, trusted_since);
     if (chain.is_torn || chain.links.empty()) continue;
     // One that is cut has no root from which to check it later.
     known.links = chain.links.size() < kMostPythonFrames ? std::move(chain.links) : std::vector<Link>();
@@ -294,7 +293,7 @@ PythonStack Python::StackOf(pid_t pid, pid_t inner_tid) {
   }
   if (!chain.is_torn) return {};
   // Without any, the thread's first function may truly be a generator.
-  PythonStack outer = OuterCallsOf(pid, known);
+  PythonStack outer = OuterCallsOf(pid, known, trusted_since);
   return outer.frames.empty() ? std::move(chain.stack) : std::move(outer);
 }
 

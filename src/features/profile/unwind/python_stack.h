@@ -47,8 +47,9 @@ class Python {
   [[nodiscard]] bool IsInterpreterLoop(const NativeFrame& frame) const {
     return frame.module == module_ && frame.address - loop_.address < loop_.size;
   }
-  // As it is now: the process is not stopped. Empty if the thread runs no Python.
-  PythonStack StackOf(pid_t pid, pid_t inner_tid);
+  // As it is now: the process is not stopped. Empty if the thread runs no Python. A code object that was read
+  // within `trust_for` is not read again, although it may have been freed and its address used for another.
+  PythonStack StackOf(pid_t pid, pid_t inner_tid, Duration trust_for);
   // If `word` points at the next instruction of a function that has been on a stack. `others` are the words
   // found with it.
   [[nodiscard]] std::optional<PythonFrame> FrameRunning(uint64_t word,
@@ -76,15 +77,15 @@ class Python {
     std::vector<Link> links;      // of its last whole stack, innermost first
   };
 
-  Chain FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known);
-  PythonStack OuterCallsOf(pid_t pid, const KnownThread& known);
+  Chain FollowChain(pid_t pid, pid_t inner_tid, KnownThread& known, Time trusted_since);
+  PythonStack OuterCallsOf(pid_t pid, const KnownThread& known, Time trusted_since);
   [[nodiscard]] Link LinkAt(MemoryView& memory, uint64_t frame) const;
-  std::optional<PythonFrame> FrameOf(MemoryView& memory, const Link& link, Time now);
+  std::optional<PythonFrame> FrameOf(MemoryView& memory, const Link& link, Time trusted_since);
   uint64_t FindThread(MemoryView& memory, pid_t inner_tid, KnownThread& known) const;
   [[nodiscard]] uint64_t TopFrameOf(MemoryView& memory, uint64_t state) const;
   [[nodiscard]] bool IsThread(MemoryView& memory, uint64_t state, pid_t inner_tid) const;
   [[nodiscard]] bool CollectsGarbage(MemoryView& memory, uint64_t state) const;
-  std::shared_ptr<const PythonCode> CodeAt(MemoryView& memory, uint64_t address, Time now);
+  std::shared_ptr<const PythonCode> CodeAt(MemoryView& memory, uint64_t address, Time trusted_since);
   void IndexBytecode(MemoryView& memory, const std::shared_ptr<PythonCode>& code);
   [[nodiscard]] std::string TextAt(MemoryView& memory, uint64_t address) const;
 
