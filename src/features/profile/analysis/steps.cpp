@@ -186,11 +186,18 @@ class StackLoop {
     }
   }
 
+  static double LooksWithin(const Site& site) { return site.looks / static_cast<double>(site.visits); }
+
+  static double LooksBetween(const Site& site) {
+    return (site.looks_to_last - site.looks_before_first - site.looks) / static_cast<double>(site.visits - 1);
+  }
+
+  // The fewer, the more often a visit, or the gap between two, is missed.
+  static double LooksInARow(const Site& site) { return std::min(LooksWithin(site), LooksBetween(site)); }
+
   static bool IsClear(const Site& site) {
-    const auto visits = static_cast<double>(site.visits);
-    const double between = (site.looks_to_last - site.looks_before_first - site.looks) / (visits - 1);
-    const double within = site.looks / visits;
-    return std::min(within, between) >= kFewestLooksInARow && within + between >= kFewestLooksInAStep;
+    return LooksInARow(site) >= kFewestLooksInARow &&
+           LooksWithin(site) + LooksBetween(site) >= kFewestLooksInAStep;
   }
 
   [[nodiscard]] bool MayBeTheLoop(const Site& site) const {
@@ -216,6 +223,21 @@ class StackLoop {
     return static_cast<double>(regular) >= kLeastRegularShare * static_cast<double>(lengths_us.size());
   }
 
+  // Brief lines all miss a few steps, so of the lines that about agree with the median, the clearest is
+  // taken.
+  [[nodiscard]] std::optional<Loop> LoopByVote(std::vector<const Site*> voters) const {
+    if (voters.empty()) return std::nullopt;
+    std::ranges::stable_sort(voters, {}, [](const Site* site) { return -LooksInARow(*site); });
+    std::vector<Loop> votes;
+    std::vector<int64_t> counts;
+    for (const Site* site : voters)
+      counts.push_back(std::ssize(votes.emplace_back(LoopThrough(*site)).steps_us));
+    const int64_t median = MedianOf(counts);
+    return std::move(*std::ranges::find_if(votes, [&](const Loop& loop) {
+      return std::ssize(loop.steps_us) >= median && 3 * std::ssize(loop.steps_us) <= 4 * median;
+    }));
+  }
+
   // The optimizer's step can be too short to be seen each time, so the lines beside it have a vote.
   [[nodiscard]] Loop LoopAround(const Site& landmark, std::vector<const Site*> clear) const {
     std::erase_if(clear, [&](const Site* site) {
@@ -225,22 +247,19 @@ class StackLoop {
       return !is_beside || 2 * site->visits <= landmark.visits;
     });
     clear.resize(std::min(clear.size(), kMostTries));
-    std::vector<Loop> votes;
-    votes.reserve(clear.size());
-    for (const Site* site : clear) votes.push_back(LoopThrough(*site));
-    std::ranges::stable_sort(votes, {}, [](const Loop& loop) { return loop.steps_us.size(); });
+    std::optional<Loop> voted = LoopByVote(std::move(clear));
     Loop loop = LoopThrough(landmark);
     const bool is_sure =
         IsClear(landmark) && landmark.looks >= kLooksToBeSure * static_cast<double>(landmark.visits);
-    const bool accumulates = IsClear(landmark) && !votes.empty() &&
-                             5 * loop.steps_us.size() <= 3 * votes[votes.size() / 2].steps_us.size();
-    if (!votes.empty() && !is_sure && !accumulates) loop = std::move(votes[votes.size() / 2]);
+    const bool accumulates =
+        IsClear(landmark) && voted && 5 * loop.steps_us.size() <= 3 * voted->steps_us.size();
+    if (voted && !is_sure && !accumulates) loop = std::move(*voted);
     // One long pause can make a line that comes and goes at random look like a step.
     const auto brief = std::ranges::count_if(loop.steps_us, [&](const auto& step) {
       return static_cast<double>(step.second - step.first) <
              kFewestLooksInAStep * static_cast<double>(look_us_);
     });
-    if ((votes.empty() && !IsClear(landmark)) || loop.steps_us.size() < kFewestSteps ||
+    if ((!voted && !IsClear(landmark)) || loop.steps_us.size() < kFewestSteps ||
         2 * brief > std::ssize(loop.steps_us))
       loop.steps_us.clear();
     if (landmark.landmark == Landmark::kOptimizerStep) loop.told_by = "the optimizer's step";
@@ -284,21 +303,26 @@ class StackLoop {
     }
     if (visits.size() < 2) return visits;
     // Python's frames are read a little late, so a visit can seem to be broken. Between two true ones, the
-    // thread passes most of the lines that it usually does.
+    // thread passes most of the lines that it usually does or, as brief lines are missed, some in the usual
+    // time.
     std::vector<std::set<uint32_t>> passed(visits.size() - 1);
     std::map<uint32_t, size_t> counts;
+    std::vector<int64_t> gaps_us;
     for (size_t i = 0; i < passed.size(); ++i) {
+      gaps_us.push_back(track_.StartUs(visits[i + 1].first) - track_.moments()[visits[i].second].end_us);
       for (size_t place = visits[i].second + 1; place < visits[i + 1].first; ++place) {
         if (moment_sites_[place] != kNoSite) passed[i].insert(relations[moment_sites_[place]].branch);
       }
       for (const uint32_t branch : passed[i]) ++counts[branch];
     }
     std::erase_if(counts, [&](const auto& entry) { return 5 * entry.second < 3 * passed.size(); });
+    const int64_t usual_gap_us = MedianOf(gaps_us);
     std::vector<std::pair<size_t, size_t>> whole = {visits[0]};
     for (size_t i = 0; i < passed.size(); ++i) {
       const auto usual =
           std::ranges::count_if(passed[i], [&](uint32_t branch) { return counts.contains(branch); });
-      if (2 * usual >= std::ssize(counts)) whole.push_back(visits[i + 1]);
+      if (2 * usual >= std::ssize(counts) || (usual > 0 && 3 * gaps_us[i] >= 2 * usual_gap_us))
+        whole.push_back(visits[i + 1]);
       whole.back().second = visits[i + 1].second;
     }
     return whole;
