@@ -99,6 +99,8 @@ def ready_s():
 
 def train(model, optimizer, batches):
     for step in range(STEPS):
+        # To free the last batch takes a while, and is no wait for data.
+        batch = None
         with timer("data", "data-without-workers"):
             batch = next(batches)
         loss = model(batch).square().mean()

@@ -58,7 +58,9 @@ def test_the_planted_cause_comes_first_with_its_function_and_share(profiler, cau
     timers = timers_in(profiler.last.stdout)[0]
     # No timer sees the GIL. All time off the CPU is more, by what other programs on the machine take.
     slack_points = 100 * timers["ready_s"] / timers["loop_s"] if cause == "gil" else 0
-    assert first["percent"] + slack_points / 2 == share_of(timers, whole, slack_points / 2)
+    # The job's timers also count the time that a hypervisor takes.
+    stolen_points = 100 * profiler.stolen_s() / timers["run_s"]
+    assert first["percent"] + slack_points / 2 == share_of(timers, whole, slack_points / 2 + stolen_points)
     assert first["title"] + "." in profiler.last.stderr.split("\n\n")[0]
     assert report["steps"]["count"] == pytest.approx(30, abs=2)
     if cause == "data":

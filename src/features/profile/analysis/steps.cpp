@@ -223,19 +223,22 @@ class StackLoop {
     return static_cast<double>(regular) >= kLeastRegularShare * static_cast<double>(lengths_us.size());
   }
 
-  // Brief lines all miss a few steps, so of the lines that about agree with the median, the clearest is
-  // taken.
-  [[nodiscard]] std::optional<Loop> LoopByVote(std::vector<const Site*> voters) const {
+  // Brief lines all miss a few steps, so the median gives way to a clearer line that counts a few more.
+  [[nodiscard]] std::optional<Loop> LoopByVote(const std::vector<const Site*>& voters) const {
+    struct Vote {
+      Loop loop;
+      double clarity = 0;
+    };
     if (voters.empty()) return std::nullopt;
-    std::ranges::stable_sort(voters, {}, [](const Site* site) { return -LooksInARow(*site); });
-    std::vector<Loop> votes;
-    std::vector<int64_t> counts;
+    std::vector<Vote> votes;
     for (const Site* site : voters)
-      counts.push_back(std::ssize(votes.emplace_back(LoopThrough(*site)).steps_us));
-    const int64_t median = MedianOf(counts);
-    return std::move(*std::ranges::find_if(votes, [&](const Loop& loop) {
-      return std::ssize(loop.steps_us) >= median && 3 * std::ssize(loop.steps_us) <= 4 * median;
-    }));
+      votes.push_back({LoopThrough(*site), std::min(LooksInARow(*site), kLooksToBeSure)});
+    std::ranges::stable_sort(votes, {}, [](const Vote& vote) { return vote.loop.steps_us.size(); });
+    const auto median = votes.begin() + std::ssize(votes) / 2;
+    const auto too_many = std::find_if(median, votes.end(), [&](const Vote& vote) {
+      return 3 * vote.loop.steps_us.size() > 4 * median->loop.steps_us.size();
+    });
+    return std::move(std::ranges::max_element(median, too_many, {}, &Vote::clarity)->loop);
   }
 
   // The optimizer's step can be too short to be seen each time, so the lines beside it have a vote.
@@ -247,7 +250,7 @@ class StackLoop {
       return !is_beside || 2 * site->visits <= landmark.visits;
     });
     clear.resize(std::min(clear.size(), kMostTries));
-    std::optional<Loop> voted = LoopByVote(std::move(clear));
+    std::optional<Loop> voted = LoopByVote(clear);
     Loop loop = LoopThrough(landmark);
     const bool is_sure =
         IsClear(landmark) && landmark.looks >= kLooksToBeSure * static_cast<double>(landmark.visits);
@@ -290,6 +293,24 @@ class StackLoop {
     return relations;
   }
 
+  // Whether each gap, and the visits on both sides of it, are about as long as they usually are.
+  [[nodiscard]] std::vector<bool> GapsInRhythm(const std::vector<std::pair<size_t, size_t>>& visits) const {
+    std::vector<int64_t> visits_us;
+    std::vector<int64_t> gaps_us;
+    for (size_t i = 0; i < visits.size(); ++i) {
+      const int64_t from_us = track_.StartUs(visits[i].first);
+      visits_us.push_back(track_.moments()[visits[i].second].end_us - from_us);
+      if (i > 0) gaps_us.push_back(from_us - track_.moments()[visits[i - 1].second].end_us);
+    }
+    const int64_t least_visit_us = 2 * MedianOf(visits_us) / 3;
+    const int64_t least_gap_us = 2 * MedianOf(gaps_us) / 3;
+    std::vector<bool> is_in_rhythm;
+    for (size_t i = 0; i < gaps_us.size(); ++i)
+      is_in_rhythm.push_back(gaps_us[i] >= least_gap_us &&
+                             std::min(visits_us[i], visits_us[i + 1]) >= least_visit_us);
+    return is_in_rhythm;
+  }
+
   // The first and last places of each visit.
   [[nodiscard]] std::vector<std::pair<size_t, size_t>> VisitsOf(
       uint32_t anchor, const std::vector<Relation>& relations) const {
@@ -307,22 +328,19 @@ class StackLoop {
     // time.
     std::vector<std::set<uint32_t>> passed(visits.size() - 1);
     std::map<uint32_t, size_t> counts;
-    std::vector<int64_t> gaps_us;
     for (size_t i = 0; i < passed.size(); ++i) {
-      gaps_us.push_back(track_.StartUs(visits[i + 1].first) - track_.moments()[visits[i].second].end_us);
       for (size_t place = visits[i].second + 1; place < visits[i + 1].first; ++place) {
         if (moment_sites_[place] != kNoSite) passed[i].insert(relations[moment_sites_[place]].branch);
       }
       for (const uint32_t branch : passed[i]) ++counts[branch];
     }
     std::erase_if(counts, [&](const auto& entry) { return 5 * entry.second < 3 * passed.size(); });
-    const int64_t usual_gap_us = MedianOf(gaps_us);
+    const std::vector<bool> is_in_rhythm = GapsInRhythm(visits);
     std::vector<std::pair<size_t, size_t>> whole = {visits[0]};
     for (size_t i = 0; i < passed.size(); ++i) {
       const auto usual =
           std::ranges::count_if(passed[i], [&](uint32_t branch) { return counts.contains(branch); });
-      if (2 * usual >= std::ssize(counts) || (usual > 0 && 3 * gaps_us[i] >= 2 * usual_gap_us))
-        whole.push_back(visits[i + 1]);
+      if (2 * usual >= std::ssize(counts) || (usual > 0 && is_in_rhythm[i])) whole.push_back(visits[i + 1]);
       whole.back().second = visits[i + 1].second;
     }
     return whole;
