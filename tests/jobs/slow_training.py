@@ -141,6 +141,10 @@ def main():
         with timer("compilation"):
             for width in range(1, 9):
                 torch.compile(model, backend="aot_eager", dynamic=False)(torch.ones(width, 256))
+    if CAUSE == "threads":
+        # Pools of threads are slow to start. In the first step, the timer would count that and gpuvet would not.
+        model(torch.ones(2, 2048, 256))
+        time.sleep(0.5)
     workers = 2 if CAUSE == "data" else 0
     batches = iter(torch.utils.data.DataLoader(Photos(), batch_size=2, num_workers=workers))
     if CAUSE == "gil":
