@@ -118,6 +118,17 @@ def test_two_steps_are_not_taken_for_one_where_the_samples_between_them_fell_on_
     assert profiler.report(job.write(profiler.folder / "job.profile"))["steps"]["count"] == 30
 
 
+@pytest.mark.parametrize("seen_in, count", [((0, 1, 2, 3, 4, 9), 30), ((1, 3, 5, 7, 9), 15)])
+def test_an_optimizer_that_is_often_missed_is_told_from_gradient_accumulation(profiler, seen_in, count):
+    job = DictatedRecording()
+    for step in range(30):
+        job.spend(SAMPLE, "main;forward", 1000, 20)
+        job.spend(SAMPLE, "main;measure_loss", 1000, 20)
+        if step % 10 in seen_in:
+            job.spend(SAMPLE, "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py", 1000, 2)
+    assert profiler.report(job.write(profiler.folder / "job.profile"))["steps"]["count"] == count
+
+
 def test_an_earlier_versions_recording_gets_findings_too(profiler):
     (only,) = profiler.report(STORED.with_stem("recording-v1-cuda"))["findings"]
     assert (only["id"], only["place"]["function"], only["place"]["line"]) == ("slow.cpu-work", "load_batch", 73)

@@ -29,6 +29,20 @@ int64_t MedianOf(std::vector<int64_t> values) {
   return *middle;
 }
 
+// With gradient accumulation, the usual step of the optimizer holds several passes. Where samples have only
+// missed the optimizer now and then, it holds one.
+bool Accumulates(const Loop& optimizer, const Loop& passes) {
+  if (optimizer.steps_us.empty() || 5 * optimizer.steps_us.size() > 3 * passes.steps_us.size()) return false;
+  const auto first_after = [&](int64_t time_us) {
+    return std::ranges::upper_bound(passes.steps_us, time_us, {},
+                                    [](const auto& pass) { return (pass.first + pass.second) / 2; });
+  };
+  std::vector<int64_t> counts;
+  for (const auto& [from_us, to_us] : optimizer.steps_us)
+    counts.push_back(first_after(to_us) - first_after(from_us));
+  return MedianOf(counts) >= 2;
+}
+
 std::optional<Loop> LoopOfRanges(const Run& run, size_t thread) {
   static const RE2 kStep(
       R"((?i)(?:profiler|train(?:ing)?|global|time|main)?[ _]?(?:step|iter(?:ation)?|batch)[ _#:=]*\d*)");
@@ -254,8 +268,7 @@ class StackLoop {
     Loop loop = LoopThrough(landmark);
     const bool is_sure =
         IsClear(landmark) && landmark.looks >= kLooksToBeSure * static_cast<double>(landmark.visits);
-    const bool accumulates =
-        IsClear(landmark) && voted && 5 * loop.steps_us.size() <= 3 * voted->steps_us.size();
+    const bool accumulates = IsClear(landmark) && voted && Accumulates(loop, *voted);
     if (voted && !is_sure && !accumulates) loop = std::move(*voted);
     // One long pause can make a line that comes and goes at random look like a step.
     const auto brief = std::ranges::count_if(loop.steps_us, [&](const auto& step) {
