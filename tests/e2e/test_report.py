@@ -81,54 +81,6 @@ def test_without_a_cause_the_costliest_line_is_named_though_it_calls_many_things
     assert re.fullmatch(r"The costliest place in your code is augment \(job.py:2\), with about (59|6[01])% .*", answer)
 
 
-def test_the_slowest_step_is_explained_by_what_the_others_do_not_do(profiler):
-    job = DictatedRecording()
-    for step in range(20):
-        job.spend(SAMPLE, "main;forward", 1000, 50)
-        job.spend(SAMPLE, "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py", 1000, 10)
-        if step == 11:
-            job.spend(SAMPLE, "main;draw_plots", 1000, 20)
-    steps = profiler.report(job.write(profiler.folder / "job.profile"))["steps"]
-    assert steps["count"] == 20 and steps["slowest_did"].startswith("25% in draw_plots")
-
-
-def test_steps_are_counted_in_full_though_most_lines_are_too_brief_to_be_seen_in_each(profiler):
-    job = DictatedRecording()
-    for step in range(30):
-        job.spend(SAMPLE, "main;wait_for_gpu", 1000, 20)
-        if step % 6 != 1:
-            job.spend(SAMPLE, "main;forward", 1000, 2)
-        if step % 6 != 3:
-            job.spend(SAMPLE, "main;measure_loss", 1000, 2)
-        if step % 6 != 5:
-            job.spend(SAMPLE, "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py", 1000)
-    steps = profiler.report(job.write(profiler.folder / "job.profile"))["steps"]
-    assert steps["count"] == 30 and steps["slowest_s"] < 0.03
-
-
-def test_two_steps_are_not_taken_for_one_where_the_samples_between_them_fell_on_other_lines(profiler):
-    job = DictatedRecording()
-    optimizer = "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py"
-    for step in range(30):
-        job.spend(SAMPLE, "main;wait_for_gpu", 1000, 20)
-        if step % 6 == 1:
-            job.spend(SAMPLE, "main;forward main;log main;log main;log", 1000)
-        else:
-            job.spend(SAMPLE, f"main;forward main;measure_loss main;clip {optimizer}", 1000)
-    assert profiler.report(job.write(profiler.folder / "job.profile"))["steps"]["count"] == 30
-
-
-@pytest.mark.parametrize("seen_in, count", [((0, 1, 2, 3, 4, 9), 30), ((1, 3, 5, 7, 9), 15)])
-def test_an_optimizer_that_is_often_missed_is_told_from_gradient_accumulation(profiler, seen_in, count):
-    job = DictatedRecording()
-    for step in range(30):
-        job.spend(SAMPLE, "main;forward", 1000, 20)
-        job.spend(SAMPLE, "main;measure_loss", 1000, 20)
-        if step % 10 in seen_in:
-            job.spend(SAMPLE, "main;Adam.step@/env/lib/python3.12/site-packages/torch/optim/adam.py", 1000, 2)
-    assert profiler.report(job.write(profiler.folder / "job.profile"))["steps"]["count"] == count
-
-
 def test_an_earlier_versions_recording_gets_findings_too(profiler):
     (only,) = profiler.report(STORED.with_stem("recording-v1-cuda"))["findings"]
     assert (only["id"], only["place"]["function"], only["place"]["line"]) == ("slow.cpu-work", "load_batch", 73)

@@ -10,6 +10,8 @@ inline constexpr std::string_view kProfilerStep = "ProfilerStep";
 // Such a count is too low where the calls between two visits of that stack are too brief to be seen.
 inline constexpr std::string_view kToldByRepeats = "a stack that repeats";
 
+inline constexpr size_t kFewestSteps = 3;
+
 struct Loop {
   std::string told_by;
   int64_t from_us = 0;
