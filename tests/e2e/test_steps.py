@@ -64,14 +64,14 @@ def test_an_optimizer_that_is_often_missed_is_told_from_gradient_accumulation(pr
     assert steps_of(profiler, job)["count"] == count
 
 
-def test_a_single_sample_between_two_long_waits_parts_two_steps(profiler):
+def test_one_brief_line_between_two_long_waits_parts_two_steps(profiler):
     job = DictatedRecording()
     for step in range(30):
         job.spend(WAIT, "main;wait_for_gpu", 20_000)
         if step % 10 == 4:
-            job.spend(SAMPLE, "main;clip", 1000)
+            job.spend(SAMPLE, "main;clip", 1000, 2)
         else:
-            job.spend(SAMPLE, f"main;measure_loss {OPTIMIZER} main;clip main;forward main;forward", 1000)
+            job.spend(SAMPLE, f"main;clip main;clip {OPTIMIZER} main;forward main;forward", 1000)
     assert steps_of(profiler, job)["count"] == 30
 
 
