@@ -7,6 +7,7 @@ import json
 import shutil
 import subprocess
 import threading
+import time
 
 import grpc
 import pytest
@@ -389,6 +390,8 @@ def test_the_unsent_events_of_a_stored_file_of_version_1_are_posted(cluster, mem
     stored = json.loads((PROJECT / "tests/e2e/stored/kubernetes-v1.json").read_text())
     member.node.state.mkdir()
     (member.node.state / "kubernetes.json").write_text(json.dumps({**stored, "node": member.name}))
+    # A reboot since the stored fault would have cured it.
+    member.node.write("proc/uptime", f"{time.time() - stored['condition']['since_unix_s'] + 3600:.2f} 1.00\n")
     member.node.overwrite_log()
     member.round()
     assert member.state() == SICK and member.events()[0]["message"] == stored["events"][0]["event"]["message"]
