@@ -50,7 +50,7 @@ def test_a_real_field_that_cannot_be_read_is_left_out_with_one_warning(node):
     server = node.serve("-c", 50, *node.counters(TEMPERATURE, *unread))
     node.sim.gpu(0, temperature=70)
     assert dcgm_names(server.until(lambda scrape: scrape.value(TEMPERATURE, gpu=0) == 70)) == {TEMPERATURE}
-    wait_for(lambda: all(name in server.log.read_text() for name in unread))
+    server.until_logged(*unread)
     assert [server.log.read_text().count(name) for name in unread] == [1, 1, 1]
 
 
@@ -211,7 +211,7 @@ def test_without_root_it_serves_and_says_what_it_cannot_read(node, as_root):
     os.chmod(node.root / "dev/kmsg", 0o600)
     server = node.serve(**node.as_nobody())
     assert server.until_up(8).by("source", "gpuvet_source_up")["kernel_log"] == 0
-    assert "kernel_log is down" in server.log.read_text() and "Permission denied" in server.log.read_text()
+    server.until_logged("kernel_log is down", "Permission denied")
 
 
 @pytest.mark.parametrize("name, key, value", [("DCGM_FI_DEV_PCIE_LINK_WIDTH", "pcie_width", 4),

@@ -191,7 +191,7 @@ def test_when_another_profiler_owns_the_counters_it_says_so_and_tries_again(v100
     v100.sim.driver(dcgm_watch_error=-34)
     server = v100.serve("-c", 3600)
     assert not profiling(server.until(lambda scrape: scrape.findings() == ["profiling.busy"] * 4))
-    assert "another profiler owns the counters" in server.log.read_text()
+    server.until_logged("another profiler owns the counters")
     v100.sim.driver(dcgm_watch_error=None)
     assert server.until(lambda scrape: profiling(scrape) == DEFAULTS).findings() == []
 

@@ -256,7 +256,8 @@ def test_without_the_right_to_list_pods_only_their_labels_are_missing(node, kube
     cluster.make_pod_of(node, "n1", cluster.token_of("stranger"))
     server = node.serve("-k", "-c", 100, "--kubernetes-enable-pod-uid")
     scrape = server.until(lambda scrape: scrape.value("gpuvet_source_up", source="pod_metadata") == 0 and pods(scrape))
-    assert "pod_uid" not in labels_of(scrape, 0) and "forbidden" in server.log.read_text()
+    assert "pod_uid" not in labels_of(scrape, 0)
+    server.until_logged("forbidden")
     cluster.make_pod_of(node, "n1", cluster.token_of("exporter"))
     scrape = server.until(lambda scrape: scrape.series(USED, pod_uid=uid))
     assert scrape.value("gpuvet_source_up", source="pod_metadata") == 1

@@ -55,6 +55,10 @@ class Server:
         assert self.process.poll() is None, self.log.read_text()
         return re.search(r"serving https?://127\.0\.0\.1:(\d+)/", self.log.read_text())
 
+    def until_logged(self, *texts):
+        """A scrape can show a change before its line is in the log."""
+        wait_for(lambda: all(text in self.log.read_text() for text in texts))
+
     def get(self, path, method="GET"):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         try:
