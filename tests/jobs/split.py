@@ -39,6 +39,9 @@ class Größe:
 
 
 if MODE == "threads":
+    # Where the GIL passes between virtual CPUs, a thread's clock can count time in which it gets no samples.
+    CPUS = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [CPUS[os.getpid() % len(CPUS)]])
     for work in (sixty, thirty, Größe().ten):
         threading.Thread(target=work).start()
 elif MODE == "forks":
