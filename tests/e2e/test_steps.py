@@ -133,3 +133,72 @@ def test_samples_with_the_callers_of_another_moment_add_no_steps(profiler):
             job.spend(SAMPLE, "main;generate", 1000)
         job.spend(SAMPLE, f"main;{BACKWARD}", 1000, 3).spend(SAMPLE, OPTIMIZER, 1000, 4)
     assert steps_of(profiler, job)["count"] == 30
+
+
+def spend_brief_lines(job, step):
+    """The work between two waits gets one sample, which falls on another line each time."""
+    job.spend(SAMPLE, ("main;forward", f"main;{BACKWARD}", f"main;{BACKWARD}", OPTIMIZER, OPTIMIZER)[step % 5], 1000)
+
+
+def test_an_optimizer_that_is_slow_only_in_the_first_step_does_not_set_the_count(profiler):
+    job = DictatedRecording()
+    for step in range(30):
+        job.spend(WAIT, "main;wait_for_gpu", 20_000).spend(SAMPLE, f"main;learn;{BACKWARD} main;forward", 1000)
+        if step % 10 in (0, 1, 5):
+            job.spend(SAMPLE, OPTIMIZER.replace("main", "main;update"), 1000, 12 if step == 0 else 1)
+    assert steps_of(profiler, job)["count"] == 30
+
+
+@pytest.mark.parametrize("every", [2, 3, 7])
+@pytest.mark.parametrize("chores", [["main;save"], ["main;validate", "main;save", "main;log"]])
+def test_work_that_is_done_every_few_steps_is_not_taken_for_the_step(profiler, chores, every):
+    job = DictatedRecording()
+    for step in range(42):
+        job.spend(WAIT, "main;wait_for_gpu", 20_000)
+        spend_brief_lines(job, step)
+        for chore in chores if step % every == 0 else []:
+            job.spend(SAMPLE, chore, 1000, 15)
+    assert steps_of(profiler, job)["count"] == 42
+
+
+def test_equal_waits_are_steps_of_their_own_where_no_sample_fell_between_them(profiler):
+    job = DictatedRecording()
+    for step in range(30):
+        job.spend(WAIT, "main;wait_for_gpu", 20_000)
+        if step % 7 == 3:
+            job.spend(SAMPLE, "main;wait_for_gpu", 100)
+        else:
+            spend_brief_lines(job, step)
+    steps = steps_of(profiler, job)
+    assert steps["count"] == 30 and steps["slowest_s"] < 0.025
+
+
+def test_two_equal_waits_on_one_line_of_each_step_are_one_step(profiler):
+    job = DictatedRecording()
+    for step in range(30):
+        for call in ("copy", "synchronize"):
+            job.spend(WAIT, f"main;wait_for_gpu;{call}@{TORCH}/cuda/__init__.py", 20_000)
+        spend_brief_lines(job, step)
+    assert steps_of(profiler, job)["count"] == 30
+
+
+def test_there_is_no_count_where_many_steps_run_into_the_next(profiler):
+    job = DictatedRecording()
+    for step in range(42):
+        job.spend(SAMPLE, "main;poll_gpu", 1000, 20)
+        if step % 4 != 1:
+            spend_brief_lines(job, step)
+        if step % 3 == 0:
+            job.spend(SAMPLE, "main;save", 1000, 15)
+    assert steps_of(profiler, job) is None
+
+
+def test_the_rounds_of_an_inner_loop_are_not_steps(profiler):
+    job = DictatedRecording()
+    for step in range(30):
+        for _ in range((4, 7, 5)[step % 3]):
+            job.spend(SAMPLE, "main;act", 1000, 4).spend(SAMPLE, "main;simulate", 1000, 4)
+        job.spend(SAMPLE, "main;discount_rewards", 1000, 5)
+        if step % 5 != 2:
+            job.spend(SAMPLE, f"main;{BACKWARD}", 1000)
+    assert steps_of(profiler, job)["count"] == 30

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <set>
 
@@ -14,12 +15,25 @@ constexpr double kLooksToBeSure = 4;
 constexpr double kFewestClearLooks = 1.5;
 constexpr double kLeastEvidenceOfRound = 0.25;
 constexpr double kShareOfPlainGap = 0.5;
+// Visits are of one length if they differ by no more than this share. In shorter ones, a look more or less
+// makes that difference.
+constexpr double kSpreadOfEqualVisits = 0.25;
+constexpr double kFewestLooksToCompare = 6;
+// Most rounds that are in doubt are right all the same, but one of twice the usual length seldom is.
+constexpr double kDoubtsOfMissedGap = 6;
 
 // Of the distances between two steps of an optimizer that has a period, this share is thought to be
 // miscounted.
 constexpr double kMiscountedShare = 0.05;
 constexpr double kLeastOddsOfPeriod = 30;
 constexpr size_t kLongestPeriod = 1024;
+
+// With so many, two pairs would share a round if each round had two calls.
+constexpr double kFewestPairsOfSights = 8;
+
+size_t RoundsBefore(const Rounds& rounds, const std::pair<size_t, size_t>& visit) {
+  return static_cast<size_t>(std::ranges::upper_bound(rounds.visits, visit) - rounds.visits.begin());
+}
 
 // The odds against chance, in which a long period is less likely from the start.
 double LogOddsOfPeriod(const std::map<size_t, int64_t>& distances, size_t period) {
@@ -34,10 +48,17 @@ double LogOddsOfPeriod(const std::map<size_t, int64_t>& distances, size_t period
 
 }  // namespace
 
-void RoundCounter::SeeAnchor(size_t place, double looks) {
+bool RoundCounter::Stay::has_brief_gap() const {
+  double sum = 0;
+  for (const auto& [line, line_looks] : gap_looks) sum += line_looks;
+  return sum < kFewestClearLooks;
+}
+
+void RoundCounter::SeeAnchor(size_t place, double looks, bool is_wait) {
   if (stays_.empty() || !stays_.back().gap_looks.empty()) stays_.push_back({.first_place = place});
   stays_.back().last_place = place;
   stays_.back().looks += looks;
+  if (is_wait) stays_.back().waits.emplace_back(place, looks);
 }
 
 void RoundCounter::SeeOther(uint32_t line, double looks) {
@@ -70,10 +91,24 @@ std::vector<double> RoundCounter::UsualShareOfEachGap() const {
   return shares;
 }
 
-// A gap parts two rounds if it has enough of the usual lines, and leaves enough of a visit on both sides. The
-// fullest gaps are tried first, so that a stray sample beside a true gap does not take its place.
 Rounds RoundCounter::Count() const {
   if (stays_.empty()) return {};
+  std::optional<Rounds> by_length = CountByLength();
+  // Only the lengths can show that a gap was missed.
+  if (by_length && MayMissGaps()) return std::move(*by_length);
+  Rounds by_gaps = CountByGaps();
+  if (by_length && by_length->doubt < by_gaps.doubt) return std::move(*by_length);
+  return by_gaps;
+}
+
+bool RoundCounter::MayMissGaps() const {
+  return 4 * std::count_if(stays_.begin(), stays_.end() - 1, std::mem_fn(&Stay::has_brief_gap)) >
+         std::ssize(stays_);
+}
+
+// A gap parts two rounds if it has enough of the usual lines, and leaves enough of a visit on both sides. The
+// fullest gaps are tried first, so that a stray sample beside a true gap does not take its place.
+Rounds RoundCounter::CountByGaps() const {
   const std::vector<double> shares = UsualShareOfEachGap();
   std::vector<double> looks_before = {0};
   std::vector<double> plain_visits = {0};
@@ -106,9 +141,7 @@ Rounds RoundCounter::Count() const {
   size_t first = 0;
   for (const size_t end : starts) {
     rounds.visits.emplace_back(stays_[first].first_place, stays_[end - 1].last_place);
-    double gap_looks = 0;
-    for (const auto& [line, looks] : stays_[end - 1].gap_looks) gap_looks += looks;
-    const bool has_brief_gap = end < stays_.size() && gap_looks < kFewestClearLooks;
+    const bool has_brief_gap = end < stays_.size() && stays_[end - 1].has_brief_gap();
     doubts += has_brief_gap || looks_before[end] - looks_before[first] < kFewestClearLooks ? 1 : 0;
     first = end;
   }
@@ -116,11 +149,71 @@ Rounds RoundCounter::Count() const {
   return rounds;
 }
 
+// Where each round spends the same time at the anchor, as in a wait for a GPU, any gap after that time ends
+// the round. If gaps are brief enough to be missed, a second wait of that length begins a round too.
+std::optional<Rounds> RoundCounter::CountByLength() const {
+  std::vector<double> lengths;
+  for (const Stay& stay : stays_) lengths.push_back(stay.looks);
+  std::ranges::sort(lengths);
+  const double usual = lengths[(lengths.size() - 1) / 2];
+  const auto is_usual = [&](double looks) { return std::abs(looks - usual) <= kSpreadOfEqualVisits * usual; };
+  if (usual < kFewestLooksToCompare || 2 * std::ranges::count_if(lengths, is_usual) < std::ssize(lengths))
+    return std::nullopt;
+
+  const bool may_miss_gaps = MayMissGaps();
+  Rounds rounds;
+  lengths.clear();
+  double doubts = 0;
+  for (const Stay& stay : stays_) {
+    if (lengths.empty() || lengths.back() >= (1 - kSpreadOfEqualVisits) * usual) {
+      rounds.visits.emplace_back(stay.first_place, 0);
+      lengths.push_back(0);
+    } else {
+      ++doubts;
+    }
+    lengths.back() += stay.looks;
+    for (size_t i = 1; may_miss_gaps && i < stay.waits.size(); ++i) {
+      const auto [place, looks] = stay.waits[i - 1];
+      if (!is_usual(looks) || !is_usual(stay.waits[i].second)) continue;
+      rounds.visits.back().second = place;
+      rounds.visits.emplace_back(place + 1, 0);
+      lengths.push_back(std::exchange(lengths.back(), looks) - looks);
+    }
+    rounds.visits.back().second = stay.last_place;
+  }
+  for (const double looks : lengths) {
+    if (is_usual(looks)) continue;
+    doubts += may_miss_gaps && looks > (2 - kSpreadOfEqualVisits) * usual ? kDoubtsOfMissedGap : 1;
+  }
+  rounds.doubt = doubts / static_cast<double>(lengths.size());
+  return rounds;
+}
+
+Sights::Sights(const Rounds& line, const Rounds& call) {
+  if (call.visits.empty() || line.visits.empty()) return;
+  std::optional<size_t> last;
+  for (const auto& visit : call.visits) {
+    const size_t round = RoundsBefore(line, visit);
+    in_same_round_ += last == round ? 1 : 0;
+    in_next_round_ += last && *last + 1 == round ? 1 : 0;
+    last = round;
+  }
+  const auto sights = static_cast<double>(call.visits.size());
+  expected_in_next_round_ = (sights - 1) * std::min(sights / static_cast<double>(line.visits.size()), 1.0);
+}
+
+// With two calls in a round, a quarter as many sights would share a round as are expected in the next. Half
+// of that is allowed for stray samples.
+bool Sights::show_several_calls_in_a_round() const { return 8 * in_same_round_ > expected_in_next_round_; }
+
+bool Sights::are_plenty() const { return expected_in_next_round_ >= kFewestPairsOfSights; }
+
+bool Sights::show_a_call_in_each_round() const { return 3 * in_next_round_ >= expected_in_next_round_; }
+
 Accumulation::Accumulation(const Rounds& passes, const Rounds& optimizer) {
   std::map<size_t, int64_t> counts;
   for (const auto& visit : optimizer.visits) {
-    const auto before =
-        static_cast<size_t>(std::ranges::upper_bound(passes.visits, visit) - passes.visits.begin());
+    const size_t before = RoundsBefore(passes, visit);
     if (!passes_before_.empty()) {
       if (before == passes_before_.back()) continue;
       ++counts[distances_.emplace_back(before - passes_before_.back())];

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,7 +20,7 @@ struct Rounds {
 // samples.
 class RoundCounter {
  public:
-  void SeeAnchor(size_t place, double looks);
+  void SeeAnchor(size_t place, double looks, bool is_wait);
   void SeeOther(uint32_t line, double looks);
   [[nodiscard]] Rounds Count() const;
 
@@ -29,12 +30,37 @@ class RoundCounter {
     size_t first_place = 0;
     size_t last_place = 0;
     double looks = 0;
-    std::map<uint32_t, double> gap_looks;  // by line
+    std::vector<std::pair<size_t, double>> waits;  // the place and looks of each
+    std::map<uint32_t, double> gap_looks;          // by line
+
+    [[nodiscard]] bool has_brief_gap() const;
   };
 
   [[nodiscard]] std::vector<double> UsualShareOfEachGap() const;
+  [[nodiscard]] Rounds CountByGaps() const;
+  [[nodiscard]] std::optional<Rounds> CountByLength() const;
+  [[nodiscard]] bool MayMissGaps() const;
 
   std::vector<Stay> stays_;
+};
+
+// How the sights of a call, such as the backward pass, lie among the rounds of a line. Samples may have seen
+// only a few of its calls.
+class Sights {
+ public:
+  Sights(const Rounds& line, const Rounds& call);
+
+  // It was seen twice in too many rounds: the line is left out of some passes, as a checkpoint is.
+  [[nodiscard]] bool show_several_calls_in_a_round() const;
+  // They are so many that several calls in a round would have shown.
+  [[nodiscard]] bool are_plenty() const;
+  // It was seen in two rounds in a row about as often as if it ran in each.
+  [[nodiscard]] bool show_a_call_in_each_round() const;
+
+ private:
+  double in_same_round_ = 0;
+  double in_next_round_ = 0;
+  double expected_in_next_round_ = 0;  // if it runs once in each
 };
 
 // How the steps of an optimizer, of which samples may have seen only a few, lie among the passes.

@@ -47,16 +47,16 @@ class StackLoop {
   std::optional<Loop> Find(bool needs_landmark) {
     const Site* landmark = MostVisited(Landmark::kOptimizerStep);
     if (landmark == nullptr) landmark = MostVisited(Landmark::kBackward);
-    std::vector<const Site*> clear;
+    std::vector<const Site*> lines;
     for (const Site& site : sites_) {
-      if (Repeats(site) && IsClear(site)) clear.push_back(&site);
+      if (Repeats(site) && IsLongEnough(site)) lines.push_back(&site);
     }
-    std::ranges::stable_sort(clear, {}, [](const Site* site) { return -site->wall_us; });
-    if (landmark != nullptr) return LoopAround(*landmark, std::move(clear));
+    std::ranges::stable_sort(lines, {}, [](const Site* site) { return -site->wall_us; });
+    if (landmark != nullptr) return LoopAround(*landmark, std::move(lines));
     if (needs_landmark) return std::nullopt;
-    std::erase_if(clear, [&](const Site* site) { return !MayBeTheLoop(*site); });
-    clear.resize(std::min(clear.size(), kMostTries));
-    for (const Site* site : clear) {
+    std::erase_if(lines, [&](const Site* site) { return !IsClear(*site) || !MayBeTheLoop(*site); });
+    lines.resize(std::min(lines.size(), kMostTries));
+    for (const Site* site : lines) {
       if (const Anchor anchor = AnchorAt(*site); anchor.count() >= kFewestSteps && IsRegular(anchor))
         return LoopThrough(anchor, kToldByRepeats);
     }
@@ -99,6 +99,7 @@ class StackLoop {
 
     [[nodiscard]] size_t count() const { return rounds.visits.size(); }
     [[nodiscard]] bool is_sure() const { return rounds.doubt <= kMostDoubtToBeSure; }
+    [[nodiscard]] bool is_useful() const { return rounds.doubt <= kMostDoubtToBeUseful; }
   };
 
   [[nodiscard]] double LooksAt(size_t place) const {
@@ -181,12 +182,14 @@ class StackLoop {
     return (site.looks_to_last - site.looks_before_first - site.looks) / static_cast<double>(site.visits - 1);
   }
 
-  // The fewer, the more often a visit, or the gap between two, is missed.
-  static double LooksInARow(const Site& site) { return std::min(LooksWithin(site), LooksBetween(site)); }
-
-  static bool IsClear(const Site& site) {
-    return LooksInARow(site) >= kFewestLooksInARow &&
+  static bool IsLongEnough(const Site& site) {
+    return LooksWithin(site) >= kFewestLooksInARow &&
            LooksWithin(site) + LooksBetween(site) >= kFewestLooksInAStep;
+  }
+
+  // Neither a visit nor the gap between two is often missed.
+  static bool IsClear(const Site& site) {
+    return IsLongEnough(site) && LooksBetween(site) >= kFewestLooksInARow;
   }
 
   [[nodiscard]] bool MayBeTheLoop(const Site& site) const {
@@ -211,14 +214,18 @@ class StackLoop {
     return static_cast<double>(regular) >= kLeastRegularShare * static_cast<double>(lengths_us.size());
   }
 
+  [[nodiscard]] std::vector<Anchor> AnchorsAt(const std::vector<const Site*>& sites) const {
+    std::vector<Anchor> anchors;
+    for (const Site* site : sites) {
+      if (anchors.size() == kMostTries) break;
+      if (Anchor anchor = AnchorAt(*site); anchor.count() > 0) anchors.push_back(std::move(anchor));
+    }
+    return anchors;
+  }
+
   // Among the lines that count about as many rounds as the median does, the one that leaves least in doubt. A
   // line can be clear and yet not run in every round, so what it lacks counts against it.
-  [[nodiscard]] std::optional<Anchor> Elect(const std::vector<const Site*>& sites) const {
-    std::vector<Anchor> voters;
-    for (const Site* site : sites) {
-      if (voters.size() == kMostTries) break;
-      if (Anchor voter = AnchorAt(*site); voter.count() > 0) voters.push_back(std::move(voter));
-    }
+  static std::optional<Anchor> Elect(std::vector<Anchor> voters) {
     if (voters.empty()) return std::nullopt;
     std::ranges::stable_sort(voters, std::greater(), &Anchor::count);
     const size_t median = voters[(voters.size() - 1) / 2].count();
@@ -238,18 +245,49 @@ class StackLoop {
   // The backward pass tells a round of training from one of validation. If it is too brief to be seen each
   // time, the lines beside it and beside the optimizer's step have a vote.
   [[nodiscard]] std::optional<Anchor> PassesAround(const Site& landmark,
-                                                   std::vector<const Site*> clear) const {
-    std::erase_if(clear, [&](const Site* site) { return 2 * site->visits <= landmark.visits; });
+                                                   std::vector<const Site*> lines) const {
+    std::erase_if(lines, [&](const Site* site) { return 2 * site->visits <= landmark.visits; });
     const Site* busiest = MostVisited(Landmark::kBackward);
     std::vector<const Site*> backwards;
-    std::ranges::copy_if(clear, std::back_inserter(backwards), [&](const Site* site) {
+    std::ranges::copy_if(lines, std::back_inserter(backwards), [&](const Site* site) {
       return site->landmark == Landmark::kBackward && 2 * site->visits > busiest->visits;
     });
-    if (std::optional<Anchor> backward = Elect(backwards); backward && backward->is_sure()) return backward;
-    std::erase_if(clear, [&](const Site* site) {
+    if (std::optional<Anchor> backward = Elect(AnchorsAt(backwards)); backward && backward->is_sure())
+      return backward;
+    std::erase_if(lines, [&](const Site* site) {
       return !IsBeside(*site, landmark) && (busiest == nullptr || !IsBeside(*site, *busiest));
     });
-    return Elect(clear);
+    std::vector<Anchor> voters = AnchorsAt(lines);
+    const Rounds backward = busiest != nullptr ? AnchorAt(*busiest).rounds : Rounds();
+    KeepLinesOfEachPass(voters, backward, busiest != &landmark ? AnchorAt(landmark).rounds : Rounds());
+    return Elect(std::move(voters));
+  }
+
+  // A checkpoint or a validation every few steps can be the clearest line of all, and so can a line of an
+  // inner loop. Where lines differ in their counts, the sights of the two landmarks must decide.
+  static void KeepLinesOfEachPass(std::vector<Anchor>& voters, const Rounds& backward,
+                                  const Rounds& optimizer) {
+    size_t most = 0;
+    size_t fewest = SIZE_MAX;
+    for (const Anchor& voter : voters) {
+      most = std::max(most, voter.is_useful() ? voter.count() : static_cast<size_t>(voter.site->visits));
+      fewest = std::min(fewest, voter.count());
+    }
+    std::erase_if(voters, [&](const Anchor& voter) {
+      const Sights passes(voter.rounds, backward);
+      const Sights steps(voter.rounds, optimizer);
+      const bool may_skip_passes =
+          3 * most > 4 * voter.count() && !passes.are_plenty() && !steps.are_plenty();
+      const bool may_be_inner = 3 * voter.count() > 4 * fewest && !passes.show_a_call_in_each_round();
+      return !voter.is_useful() || may_skip_passes || may_be_inner ||
+             passes.show_several_calls_in_a_round() || steps.show_several_calls_in_a_round();
+    });
+    if (voters.empty()) return;
+    // A line that only validation leaves out still runs in many passes in a row.
+    const Rounds finest = std::ranges::max_element(voters, {}, &Anchor::count)->rounds;
+    std::erase_if(voters, [&](const Anchor& voter) {
+      return !Sights(finest, voter.rounds).show_a_call_in_each_round();
+    });
   }
 
   // With gradient accumulation, a step of the optimizer takes several passes.
@@ -257,7 +295,7 @@ class StackLoop {
     if (optimizer.is_sure() && optimizer.count() >= passes.count())
       return LoopThrough(optimizer, kToldByOptimizer);
     const Accumulation accumulation(passes.rounds, optimizer.rounds);
-    const bool is_seen_enough = optimizer.rounds.doubt <= kMostDoubtToBeUseful && !accumulation.has_period();
+    const bool is_seen_enough = optimizer.is_useful() && !accumulation.has_period();
     if (accumulation.mostly_skips_passes() && (optimizer.is_sure() || is_seen_enough))
       return LoopThrough(optimizer, kToldByOptimizer);
     if (!accumulation.has_period() && !accumulation.is_ruled_out()) return LoopOfPasses(passes);
@@ -271,22 +309,23 @@ class StackLoop {
                        MostVisited(Landmark::kBackward) != nullptr ? kToldByBackward : kToldByRepeats);
   }
 
-  [[nodiscard]] Loop LoopAround(const Site& landmark, std::vector<const Site*> clear) const {
-    const std::optional<Anchor> passes = PassesAround(landmark, std::move(clear));
+  [[nodiscard]] Loop LoopAround(const Site& landmark, std::vector<const Site*> lines) const {
+    const std::optional<Anchor> passes = PassesAround(landmark, std::move(lines));
+    const Anchor own = AnchorAt(landmark);
     Loop loop;
     if (landmark.landmark != Landmark::kOptimizerStep) {
-      loop = LoopOfPasses(passes ? *passes : AnchorAt(landmark));
+      loop = LoopOfPasses(passes ? *passes : own);
     } else if (passes) {
-      loop = LoopOfOptimizer(AnchorAt(landmark), *passes);
+      loop = LoopOfOptimizer(own, *passes);
     } else {
-      loop = LoopThrough(AnchorAt(landmark), kToldByOptimizer);
+      loop = LoopThrough(own, kToldByOptimizer);
     }
     // One long pause can make a line that comes and goes at random look like a step.
     const auto brief = std::ranges::count_if(loop.steps_us, [&](const auto& step) {
       return static_cast<double>(step.second - step.first) <
              kFewestLooksInAStep * static_cast<double>(look_us_);
     });
-    if ((!passes && !IsClear(landmark)) || loop.steps_us.size() < kFewestSteps ||
+    if ((!passes && !(IsClear(landmark) && own.is_useful())) || loop.steps_us.size() < kFewestSteps ||
         2 * brief > std::ssize(loop.steps_us))
       loop.steps_us.clear();
     return loop;
@@ -317,7 +356,7 @@ class StackLoop {
     for (size_t place = 0; place < moment_sites_.size(); ++place) {
       if (moment_sites_[place] == kNoSite) continue;
       if (const uint32_t branch = anchor.relations[moment_sites_[place]].branch; branch == id) {
-        counter.SeeAnchor(place, LooksAt(place));
+        counter.SeeAnchor(place, LooksAt(place), track_.moments()[place].is_wait());
       } else {
         counter.SeeOther(branch, LooksAt(place));
       }
